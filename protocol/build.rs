@@ -4,6 +4,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto/popq.proto");
     let descriptors = protox::compile(["popq.proto"], ["proto"])?;
     prost_build::Config::new()
+        .boxed(".popq.v1.Popped.deliveries")
         .boxed(".popq.v1.Reply.answer.shown")
         .boxed(".popq.v1.Request.call.put_topic")
         .bytes(["."])

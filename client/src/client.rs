@@ -10,11 +10,13 @@ use std::{
 use popq_certs::Profile;
 use popq_protocol::{
     limits,
-    wire::{self, reply::Answer, request::Call},
+    wire::{reply::Answer, request::Call},
 };
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
-use crate::{Error, ErrorKind, link::Link, share::Sharing};
+use crate::{
+    Error, ErrorKind, consumer::Popping, link::Link, send::Sending, settle::Settling, share::Sharing,
+};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With a pop's wait, no retry comes after the broker has forgotten the first try.
@@ -27,9 +29,9 @@ pub struct Client(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub link: Link,
-    pub sends: Sharing<wire::Send>,
-    pub pops: Sharing<wire::Pop>,
-    pub settles: Sharing<wire::Settle>,
+    pub sends: Sharing<Sending>,
+    pub pops: Sharing<Arc<Popping>>,
+    pub settles: Sharing<Settling>,
     runtime: Handle,
     closing: watch::Sender<bool>,
     /// All that is [busy](Client::busy) holds a receiver.

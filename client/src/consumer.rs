@@ -32,9 +32,23 @@ use crate::{
 #[must_use]
 pub struct Consumer {
     pub(crate) client: Client,
-    pop: wire::Pop,
+    popping: Arc<Popping>,
     /// Whether the last pop of this consumer or a clone left messages behind.
     backlog: Arc<AtomicBool>,
+}
+
+/// What a consumer's pops have in common.
+#[derive(Debug)]
+pub struct Popping {
+    pop: wire::Pop,
+    lane: String,
+}
+
+impl Popping {
+    fn new(pop: wire::Pop) -> Arc<Self> {
+        let lane = format!("{:?}", (&pop.topic, &pop.group, pop.invisible_ms, pop.queue, pop.isolates));
+        Arc::new(Self { pop, lane })
+    }
 }
 
 impl Client {
@@ -42,33 +56,35 @@ impl Client {
     /// missing, and the group if the topic has none.
     pub fn consumer(&self, topic: impl Into<String>) -> Consumer {
         let pop = wire::Pop { topic: topic.into(), ..Default::default() };
-        Consumer { client: self.clone(), pop, backlog: Arc::default() }
+        Consumer { client: self.clone(), popping: Popping::new(pop), backlog: Arc::default() }
     }
 }
 
 impl Consumer {
     /// Pops for another group, which must have been [made](Client::create_group).
-    pub fn group(mut self, group: impl Into<String>) -> Self {
-        self.pop.group = Some(group.into());
-        self
+    pub fn group(self, group: impl Into<String>) -> Self {
+        self.with(|pop| pop.group = Some(group.into()))
     }
 
     /// How long its leases last, from 100 ms to 12 h. Default: the group's setting, at first 30 s.
-    pub fn invisible(mut self, invisible: Duration) -> Self {
-        self.pop.invisible_ms = Some(millis(invisible));
-        self
+    pub fn invisible(self, invisible: Duration) -> Self {
+        self.with(|pop| pop.invisible_ms = Some(millis(invisible)))
     }
 
     /// Pops from one queue alone. Default: from all, oldest first.
-    pub fn queue(mut self, queue: u32) -> Self {
-        self.pop.queue = Some(queue);
-        self
+    pub fn queue(self, queue: u32) -> Self {
+        self.with(|pop| pop.queue = Some(queue))
     }
 
     /// Promises the broker to run suspects alone.
-    pub(crate) fn isolating(mut self) -> Self {
-        self.pop.isolates = true;
-        self
+    pub(crate) fn isolating(self) -> Self {
+        self.with(|pop| pop.isolates = true)
+    }
+
+    fn with(self, change: impl FnOnce(&mut wire::Pop)) -> Self {
+        let mut pop = self.popping.pop.clone();
+        change(&mut pop);
+        Self { popping: Popping::new(pop), ..self }
     }
 
     /// Leases up to `max` messages. If none is ready, it waits up to `wait` (at most 5 minutes) for
@@ -121,12 +137,13 @@ impl Consumer {
         let count = max.min(limits::MAX_BATCH);
         loop {
             let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
-            let request = wire::Pop { max: count as u32, ..self.pop.clone() };
             // Only a pop that does not wait can share a request.
             let taken = if wait_ms == 0 || self.backlog.load(Ordering::Relaxed) {
-                self.client.share(Part { request, count, weight: 0 }, deadline).await
+                let part = Part { request: self.popping.clone(), count, weight: 0 };
+                self.client.share(&self.popping.lane, part, deadline).await
             } else {
-                self.wait(wire::Pop { wait_ms, ..request }, until, deadline).await
+                let request = wire::Pop { max: count as u32, wait_ms, ..self.popping.pop.clone() };
+                self.wait(request, until, deadline).await
             };
             self.backlog.store(taken.as_ref().is_ok_and(|taken| taken.more), Ordering::Relaxed);
             match taken {
@@ -176,7 +193,7 @@ impl Taken {
     }
 }
 
-impl Shareable for wire::Pop {
+impl Shareable for Arc<Popping> {
     type Share = Taken;
 
     const OUTLIVES_CALLER: bool = false;
@@ -185,16 +202,8 @@ impl Shareable for wire::Pop {
         &client.0.pops
     }
 
-    fn lane(&self) -> String {
-        format!("{:?}", (&self.topic, &self.group, self.invisible_ms, self.queue, self.isolates))
-    }
-
-    fn append(&mut self, other: Self) {
-        self.max += other.max;
-    }
-
-    fn into_call(self) -> Call {
-        Call::Pop(self)
+    fn join(_: &str, parts: Vec<Self>, count: usize) -> Call {
+        Call::Pop(wire::Pop { max: count as u32, ..parts[0].pop.clone() })
     }
 
     fn divide(client: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Taken>, Error> {

@@ -44,11 +44,17 @@ impl Delivery {
         let half = Duration::from_millis(popped.invisible_ms).min(*limits::INVISIBLE.end()) / 2;
         // A reply that was slow must not be stale on arrival, or no reader would ever get one.
         let half_gone_at = (asked_at + half).max(Instant::now() + half / 2);
-        let mut deliveries = Vec::with_capacity(popped.deliveries.len());
-        for delivery in popped.deliveries {
-            let receipt = Receipt::from_wire(&delivery.receipt).ok_or_else(Error::unexpected_answer)?;
-            let message = match Message::received(delivery.id, delivery.message) {
-                Ok(message) => message,
+        let Some(mut all) = popped.deliveries else { return Ok(Vec::new()) };
+        if !all.is_whole() {
+            return Err(Error::unexpected_answer());
+        }
+        let mut batch = all.messages.take().unwrap_or_default();
+        let mut labels = std::mem::take(&mut batch.labels).into_iter();
+        let mut deliveries = Vec::with_capacity(batch.count());
+        for (index, (message, receipt)) in batch.iter().zip(Receipt::all_in(&all.receipts)).enumerate() {
+            let (id, attempt, labels) = (all.ids[index], all.attempts[index], labels.next());
+            let message = match Message::checked(id, &message) {
+                Ok(message) => message.labelled(labels),
                 // Most likely the fault was in memory on the way, so it gets another try.
                 Err(error) => {
                     tracing::error!("{error}");
@@ -61,16 +67,16 @@ impl Delivery {
             deliveries.push(Self {
                 message,
                 lease: Lease { client: client.clone(), receipt },
-                id: MessageId::from_wire(delivery.id),
-                attempt: delivery.attempt,
-                queue: delivery.queue,
+                id: MessageId::from_wire(id),
+                attempt,
+                queue: all.queues[index],
                 fence: popped.fence,
-                sent_at_ms: delivery.sent_at_ms,
+                sent_at_ms: all.sent_at_ms[index],
                 invisible_until_ms: popped.invisible_until_ms,
                 half_gone_at,
                 safe_until: asked_at + 2 * half,
-                suspect: delivery.suspect,
-                is_last_attempt: (1..=delivery.attempt).contains(&popped.max_attempts),
+                suspect: all.is_suspect(index),
+                is_last_attempt: (1..=attempt).contains(&popped.max_attempts),
             });
         }
         Ok(deliveries)

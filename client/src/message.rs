@@ -21,15 +21,32 @@ use crate::{Due, Error, ErrorKind, millis};
 /// assert_eq!(message.text(), Ok("hello"));
 /// assert_eq!(message.get_key(), Some("user-7"));
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Message(pub(crate) wire::Message);
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    body: Bytes,
+    /// All else. They are apart because they are five times the size, and messages move a lot.
+    labels: Option<Box<wire::Message>>,
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.body == other.body && self.labels() == other.labels()
+    }
+}
 
 impl Eq for Message {}
 
+/// For the rest of the client.
 impl Message {
     /// Checks a body against its producer's checksum.
     pub(crate) fn received(id: u64, message: Option<wire::Message>) -> Result<Self, Error> {
         let message = message.unwrap_or_default();
+        let checked = Self::checked(id, &message.view())?;
+        Ok(checked.labelled(message.into_labels()))
+    }
+
+    /// As [`received`](Self::received), and without its labels.
+    pub(crate) fn checked(id: u64, message: &wire::MessageRef) -> Result<Self, Error> {
         if !message.is_intact() {
             let id = crate::MessageId::from_wire(id);
             return Err(Error::new(
@@ -37,16 +54,42 @@ impl Message {
                 format!("the body of message {id} does not match its producer's checksum"),
             ));
         }
-        Ok(Self(wire::Message { checksum: None, ..message }))
+        Ok(Self::new(message.bodies.slice(message.range.clone())))
     }
 
-    pub(crate) fn into_wire(self) -> wire::Message {
-        wire::Message { checksum: Some(self.0.body_checksum()), ..self.0 }
+    pub(crate) fn labelled(self, labels: Option<wire::Message>) -> Self {
+        Self { labels: labels.map(Box::new), ..self }
     }
 
+    /// The messages, each with a checksum. It takes their labels.
+    pub(crate) fn pack<'a>(messages: impl Iterator<Item = &'a mut Self>, count: usize) -> wire::Batch {
+        let mut packer = wire::Packer::with_capacity(count);
+        for message in messages {
+            let (checksum, labels) = (message.view().body_checksum(), message.labels.take());
+            packer.push(&message.body, 0..message.body.len(), checksum);
+            labels.into_iter().for_each(|labels| packer.label(*labels));
+        }
+        packer.finish()
+    }
+
+    pub(crate) fn view(&self) -> wire::MessageRef<'_> {
+        let (bodies, labels) = (&self.body, self.labels.as_deref());
+        wire::MessageRef { bodies, range: 0..bodies.len(), checksum: None, labels }
+    }
+
+    pub(crate) fn labels(&self) -> &wire::Message {
+        self.view().labels()
+    }
+
+    pub(crate) fn labels_mut(&mut self) -> &mut wire::Message {
+        self.labels.get_or_insert_default()
+    }
+}
+
+impl Message {
     /// A message with this body and nothing else. A body may be empty.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self(wire::Message { body: body.into(), ..Default::default() })
+        Self { body: body.into(), labels: None }
     }
 
     /// A message whose body is `value` as JSON.
@@ -60,19 +103,19 @@ impl Message {
     /// Sets the key, of up to 256 bytes. By default a group gets the messages of one key one at a
     /// time, in order; see [`PerKey`](crate::PerKey).
     pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.0.key = Some(key.into());
+        self.labels_mut().key = Some(key.into());
         self
     }
 
     /// Sets the tag, of up to 256 bytes.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
-        self.0.tag = Some(tag.into());
+        self.labels_mut().tag = Some(tag.into());
         self
     }
 
     /// Sets a property. There may be 128, of 16 KiB in all.
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.properties.insert(name.into(), value.into());
+        self.labels_mut().properties.insert(name.into(), value.into());
         self
     }
 
@@ -84,84 +127,84 @@ impl Message {
     /// Makes it due this long after the broker gets it, up to 10 years. Until then it can be
     /// [cancelled](crate::Client::cancel) or [rescheduled](crate::Client::reschedule).
     pub fn delay(mut self, delay: Duration) -> Self {
-        self.0.due = Some(Due::from(delay).0);
+        self.labels_mut().due = Some(Due::from(delay).0);
         self
     }
 
     /// As [`delay`](Self::delay), for a time on the broker's clock. One in the past means now.
     pub fn at(mut self, time: SystemTime) -> Self {
-        self.0.due = Some(Due::from(time).0);
+        self.labels_mut().due = Some(Due::from(time).0);
         self
     }
 
     /// Sets the priority, from 0 to 9. Higher pops first. Default: 0.
     pub fn priority(mut self, priority: u8) -> Self {
-        self.0.priority = priority.into();
+        self.labels_mut().priority = priority.into();
         self
     }
 
     /// A group that has not popped it this long after it became ready counts it as expired.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.0.ttl_ms = Some(millis(ttl));
+        self.labels_mut().ttl_ms = Some(millis(ttl));
         self
     }
 
     /// If the topic has seen this id (1 to 256 bytes) within its dedup window, the send stores
     /// nothing, and [says so](crate::Sent::duplicate).
     pub fn dedup_id(mut self, id: impl Into<String>) -> Self {
-        self.0.dedup_id = Some(id.into());
+        self.labels_mut().dedup_id = Some(id.into());
         self
     }
 
     /// Makes it a transaction's first half: invisible until it is [committed](crate::Client::commit).
     pub fn hold(mut self) -> Self {
-        self.0.hold = true;
+        self.labels_mut().hold = true;
         self
     }
 
     /// The body.
     pub fn body(&self) -> &Bytes {
-        &self.0.body
+        &self.body
     }
 
     /// The body, if it is UTF-8.
     pub fn text(&self) -> Result<&str, Utf8Error> {
-        str::from_utf8(&self.0.body)
+        str::from_utf8(&self.body)
     }
 
     /// The body as JSON.
     pub fn parse_json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, serde_json::Error> {
-        serde_json::from_slice(&self.0.body)
+        serde_json::from_slice(&self.body)
     }
 
     /// The key.
     pub fn get_key(&self) -> Option<&str> {
-        self.0.key.as_deref()
+        self.labels().key.as_deref()
     }
 
     /// The tag.
     pub fn get_tag(&self) -> Option<&str> {
-        self.0.tag.as_deref()
+        self.labels().tag.as_deref()
     }
 
     /// The priority.
     pub fn get_priority(&self) -> u8 {
-        self.0.priority as u8
+        self.labels().priority as u8
     }
 
     /// The ttl.
     pub fn get_ttl(&self) -> Option<Duration> {
-        self.0.ttl_ms.map(Duration::from_millis)
+        self.labels().ttl_ms.map(Duration::from_millis)
     }
 
     /// The dedup id.
     pub fn get_dedup_id(&self) -> Option<&str> {
-        self.0.dedup_id.as_deref()
+        self.labels().dedup_id.as_deref()
     }
 
     /// The properties.
     pub fn properties(&self) -> &BTreeMap<String, String> {
-        &self.0.properties
+        &self.labels().properties
     }
 }
 

@@ -30,7 +30,7 @@ impl Client {
     /// Sends that overlap in time share requests, and may be stored in any order. If this future is
     /// dropped, the message may still be sent.
     pub async fn send(&self, topic: &str, message: impl Into<Message>) -> Result<Sent, Error> {
-        Ok(self.send_all(topic, vec![message.into().into_wire()]).await?[0])
+        Ok(self.send_all(topic, vec![message.into()]).await?[0])
     }
 
     /// Sends messages in their order, as [`send`](Self::send) does.
@@ -43,30 +43,35 @@ impl Client {
         topic: &str,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<Vec<Sent>, Error> {
-        self.send_all(topic, messages.into_iter().map(|message| message.into().into_wire()).collect()).await
+        self.send_all(topic, messages.into_iter().map(Into::into).collect()).await
     }
 
     /// Says whether the broker's limits allow a message, without sending it.
     pub async fn check(&self, message: &Message) -> Result<(), Error> {
-        limits::message(&message.0, self.0.link.session(self.deadline()).await?.max_body_bytes, now_ms())
+        limits::message(&message.view(), self.0.link.session(self.deadline()).await?.max_body_bytes, now_ms())
             .map_err(refused)
     }
 
-    async fn send_all(&self, topic: &str, mut messages: Vec<wire::Message>) -> Result<Vec<Sent>, Error> {
-        let _ = trace::CURRENT
-            .try_with(|parent| messages.iter_mut().for_each(|message| trace::pass_on(parent, message)));
+    async fn send_all(&self, topic: &str, mut messages: Vec<Message>) -> Result<Vec<Sent>, Error> {
+        let _ = trace::CURRENT.try_with(|parent| {
+            messages.iter_mut().for_each(|message| trace::pass_on(parent, message.labels_mut()))
+        });
         let mut deadline = self.deadline();
         limits::name("topic", topic).map_err(refused)?;
-        limits::messages(&messages, self.0.link.session(deadline).await?.max_body_bytes, now_ms())
-            .map_err(refused)?;
+        let max_body_bytes = self.0.link.session(deadline).await?.max_body_bytes;
+        limits::messages(messages.iter().map(Message::view), max_body_bytes, now_ms()).map_err(refused)?;
 
-        let (mut sent, mut rest) = (Vec::with_capacity(messages.len()), messages.into_iter());
+        let (mut sent, mut rest) = (Vec::new(), messages.into_iter());
         while rest.len() > 0 {
-            let count = fitting(rest.as_slice().iter().map(|message| (1, message.weight())));
-            let weight = rest.as_slice()[..count].iter().map(wire::Message::weight).sum();
-            let request =
-                wire::Send { topic: topic.to_owned(), messages: rest.by_ref().take(count).collect() };
-            match self.share(Part { request, count, weight }, deadline).await {
+            let weights = rest.as_slice().iter().map(|message| message.view().weight());
+            let (count, weight) = fitting(weights.map(|weight| (1, weight)));
+            let messages = if count == rest.len() {
+                std::mem::take(&mut rest).collect()
+            } else {
+                rest.by_ref().take(count).collect()
+            };
+            match self.share(topic, Part { request: Sending(messages), count, weight }, deadline).await {
+                Ok(share) if sent.is_empty() && rest.len() == 0 => return Ok(share),
                 Ok(share) => sent.extend(share),
                 Err(error) => return Err(error.after_sending(sent)),
             }
@@ -76,23 +81,19 @@ impl Client {
     }
 }
 
-impl Shareable for wire::Send {
+/// Messages for the topic that their lane is named for.
+pub struct Sending(Vec<Message>);
+
+impl Shareable for Sending {
     type Share = Vec<Sent>;
 
     fn sharing(client: &Client) -> &Sharing<Self> {
         &client.0.sends
     }
 
-    fn lane(&self) -> String {
-        self.topic.clone()
-    }
-
-    fn append(&mut self, other: Self) {
-        self.messages.extend(other.messages);
-    }
-
-    fn into_call(self) -> Call {
-        Call::Send(self)
+    fn join(topic: &str, mut parts: Vec<Self>, count: usize) -> Call {
+        let messages = Message::pack(parts.iter_mut().flat_map(|part| &mut part.0), count);
+        Call::Send(wire::Send { topic: topic.into(), messages: Some(messages) })
     }
 
     fn divide(_: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Self::Share>, Error> {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use bytes::Bytes;
 use popq_protocol::{
     Receipt, limits,
     wire::{self, Status, reply::Answer, request::Call, settlement::Action},
@@ -31,7 +30,7 @@ pub enum Settled {
 impl Client {
     /// Ends leases for good: their messages are done.
     pub async fn ack(&self, receipts: impl IntoIterator<Item = Receipt>) -> Result<Vec<Settled>, Error> {
-        self.settle(pack(receipts), Action::Ack(wire::Ack::default())).await
+        self.settle(Vec::from_iter(receipts), Action::Ack(wire::Ack::default())).await
     }
 
     /// Gives messages back, ready at once and with no attempt counted.
@@ -45,7 +44,8 @@ impl Client {
         receipts: impl IntoIterator<Item = Receipt>,
         delay: Duration,
     ) -> Result<Vec<Settled>, Error> {
-        self.settle(pack(receipts), Action::Release(wire::Release { delay_ms: delay_ms(delay)? })).await
+        self.settle(Vec::from_iter(receipts), Action::Release(wire::Release { delay_ms: delay_ms(delay)? }))
+            .await
     }
 
     /// Says that attempts failed. Each message is retried after `delay`, else after its group's
@@ -60,7 +60,7 @@ impl Client {
             delay_ms: delay.map(delay_ms).transpose()?,
             error: limits::kept_error(error).to_owned(),
         };
-        self.settle(pack(receipts), Action::Nack(nack)).await
+        self.settle(Vec::from_iter(receipts), Action::Nack(nack)).await
     }
 
     /// Makes messages dead letters now.
@@ -70,7 +70,7 @@ impl Client {
         error: &str,
     ) -> Result<Vec<Settled>, Error> {
         self.settle(
-            pack(receipts),
+            Vec::from_iter(receipts),
             Action::Reject(wire::Reject { error: limits::kept_error(error).to_owned() }),
         )
         .await
@@ -85,7 +85,7 @@ impl Client {
     ) -> Result<Settled, Error> {
         let sends = sends.into_iter().map(|(topic, message)| wire::Send {
             topic: topic.into(),
-            messages: vec![message.into().into_wire()],
+            messages: Some(Message::pack([&mut message.into()].into_iter(), 1)),
         });
         let sends: Vec<_> = sends.collect();
         let max_body_bytes = self.0.link.session(self.deadline()).await?.max_body_bytes;
@@ -93,17 +93,17 @@ impl Client {
             .map_err(refused)?;
         for send in &sends {
             limits::name("topic", &send.topic)
-                .and(limits::messages(&send.messages, max_body_bytes, crate::now_ms()))
+                .and(limits::messages(send.batch().iter(), max_body_bytes, crate::now_ms()))
                 .map_err(refused)?;
         }
-        Ok(self.settle(pack([receipt]), Action::Ack(wire::Ack { sends })).await?[0])
+        Ok(self.settle(vec![receipt], Action::Ack(wire::Ack { sends })).await?[0])
     }
 
     /// Extends a suspect's lease, and says that it starts now.
     pub(crate) async fn start(&self, receipt: Receipt, invisible: Duration) -> Result<Settled, Error> {
         Ok(self
             .settle(
-                pack([receipt]),
+                vec![receipt],
                 Action::Extend(wire::Extend { invisible_ms: millis(invisible), start: true }),
             )
             .await?[0])
@@ -117,22 +117,27 @@ impl Client {
     ) -> Result<Vec<Settled>, Error> {
         let invisible_ms = millis(invisible);
         limits::invisible(invisible_ms).map_err(refused)?;
-        self.settle(pack(receipts), Action::Extend(wire::Extend { invisible_ms, start: false })).await
+        self.settle(Vec::from_iter(receipts), Action::Extend(wire::Extend { invisible_ms, start: false }))
+            .await
     }
 
-    async fn settle(&self, mut receipts: Bytes, action: Action) -> Result<Vec<Settled>, Error> {
-        let mut settled = Vec::with_capacity(receipts.len() / Receipt::BYTES);
-        while !receipts.is_empty() {
-            let count = limits::MAX_BATCH.min(receipts.len() / Receipt::BYTES);
-            let receipts = (0..count).map(|_| receipts.split_to(Receipt::BYTES)).collect();
-            let request = wire::Settle {
-                settlements: vec![wire::Settlement { receipts, action: Some(action.clone()) }],
-            };
-            let shared =
-                self.share(Part { request, count, weight: weight(&action, count) }, self.deadline()).await;
-            settled.extend(shared.map_err(|error| error.or_applied(!settled.is_empty()))?);
+    async fn settle(&self, receipts: Vec<Receipt>, action: Action) -> Result<Vec<Settled>, Error> {
+        if (1..=limits::MAX_BATCH).contains(&receipts.len()) {
+            return self.settle_some(receipts, action).await;
+        }
+        let mut settled = Vec::with_capacity(receipts.len());
+        for receipts in receipts.chunks(limits::MAX_BATCH) {
+            let some = self.settle_some(receipts.to_vec(), action.clone()).await;
+            settled.extend(some.map_err(|error| error.or_applied(!settled.is_empty()))?);
         }
         Ok(settled)
+    }
+
+    /// They fit one request.
+    async fn settle_some(&self, receipts: Vec<Receipt>, action: Action) -> Result<Vec<Settled>, Error> {
+        let (lane, count, weight) = (lane(&action), receipts.len(), weight(&action, receipts.len()));
+        self.share(&lane, Part { request: Settling { receipts, action }, count, weight }, self.deadline())
+            .await
     }
 }
 
@@ -146,7 +151,9 @@ fn weight(action: &Action, receipts: usize) -> usize {
     let least = limits::MAX_BATCH_WEIGHT.div_ceil(limits::MAX_BATCH);
     let carried = match action {
         Action::Ack(ack) => {
-            ack.sends.iter().map(|send| least.max(send.topic.len() + send.messages[0].weight())).sum()
+            let messages =
+                |send: &wire::Send| send.batch().iter().map(|message| message.weight()).sum::<usize>();
+            ack.sends.iter().map(|send| least.max(send.topic.len() + messages(send))).sum()
         }
         Action::Nack(wire::Nack { error, .. }) | Action::Reject(wire::Reject { error }) => error.len(),
         Action::Release(_) | Action::Extend(_) => 0,
@@ -154,51 +161,51 @@ fn weight(action: &Action, receipts: usize) -> usize {
     carried + limits::weight(0, 0) * receipts
 }
 
-fn carries_sends(settlement: &wire::Settlement) -> Option<&[wire::Send]> {
-    match &settlement.action {
-        Some(Action::Ack(ack)) if !ack.sends.is_empty() => Some(&ack.sends),
-        _ => None,
+/// A missing topic fails a whole request, so only acks that send to the same topics share one.
+/// Errors can make a request large, which then waits with the sends, so renewals and acks go apart.
+fn lane(action: &Action) -> String {
+    match action {
+        Action::Nack(_) | Action::Reject(_) => "/failures".into(),
+        _ if sends(action).is_empty() => String::new(),
+        _ => Vec::from_iter(sends(action).iter().map(|send| &*send.topic).collect::<BTreeSet<_>>()).join(" "),
     }
 }
 
-fn pack(receipts: impl IntoIterator<Item = Receipt>) -> Bytes {
-    receipts.into_iter().map(Receipt::to_wire).collect::<Vec<_>>().into_flattened().into()
+fn sends(action: &Action) -> &[wire::Send] {
+    match action {
+        Action::Ack(ack) => &ack.sends,
+        _ => &[],
+    }
 }
 
-impl Shareable for wire::Settle {
+/// One call.
+pub struct Settling {
+    receipts: Vec<Receipt>,
+    action: Action,
+}
+
+impl Shareable for Settling {
     type Share = Vec<Settled>;
 
     fn sharing(client: &Client) -> &Sharing<Self> {
         &client.0.settles
     }
 
-    /// A missing topic fails a whole request, so only acks that send to the same topics share one.
-    /// Errors can make a request large, which then waits with the sends, so renewals and acks go apart.
-    fn lane(&self) -> String {
-        if self
-            .settlements
-            .iter()
-            .any(|each| matches!(each.action, Some(Action::Nack(_) | Action::Reject(_))))
-        {
-            return "/failures".into();
-        }
-        let sends = self.settlements.iter().filter_map(carries_sends).flatten();
-        Vec::from_iter(sends.map(|send| &*send.topic).collect::<BTreeSet<_>>()).join(" ")
-    }
-
-    fn append(&mut self, other: Self) {
-        for settlement in other.settlements {
-            match self.settlements.last_mut() {
-                Some(last) if carries_sends(last).is_none() && last.action == settlement.action => {
-                    last.receipts.extend(settlement.receipts)
+    fn join(_: &str, parts: Vec<Self>, _: usize) -> Call {
+        let mut joined: Vec<Self> = Vec::new();
+        for part in parts {
+            match joined.last_mut() {
+                Some(last) if sends(&last.action).is_empty() && last.action == part.action => {
+                    last.receipts.extend(part.receipts)
                 }
-                _ => self.settlements.push(settlement),
+                _ => joined.push(part),
             }
         }
-    }
-
-    fn into_call(self) -> Call {
-        Call::Settle(self)
+        let settlement = |Self { receipts, action }| {
+            let receipts = Vec::from_iter(receipts.into_iter().map(Receipt::to_wire)).into_flattened();
+            wire::Settlement { receipts: receipts.into(), action: Some(action) }
+        };
+        Call::Settle(wire::Settle { settlements: joined.into_iter().map(settlement).collect() })
     }
 
     fn divide(_: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Self::Share>, Error> {

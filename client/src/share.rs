@@ -4,7 +4,7 @@
 //! leaves, with all that have gathered meanwhile, when one of those is answered.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -24,7 +24,7 @@ const MAX_QUEUED_CALLS: usize = 16_384;
 /// Lets a request's own error, which says more, come before the caller's timeout.
 const ERROR_SLACK: Duration = Duration::from_millis(100);
 
-/// A request that others can be added to.
+/// What one caller adds to a request.
 pub trait Shareable: Sized + Send + 'static {
     /// What one caller gets.
     type Share: Send;
@@ -33,10 +33,8 @@ pub trait Shareable: Sized + Send + 'static {
     const OUTLIVES_CALLER: bool = true;
 
     fn sharing(client: &Client) -> &Sharing<Self>;
-    /// Only calls in the same lane share a request.
-    fn lane(&self) -> String;
-    fn append(&mut self, other: Self);
-    fn into_call(self) -> Call;
+    /// One request for all the parts, whose counts add up to `count`. There is at least one.
+    fn join(lane: &str, parts: Vec<Self>, count: usize) -> Call;
     /// A share of the answer for each caller, given how much each asked for.
     fn divide(client: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Self::Share>, Error>;
 }
@@ -50,12 +48,13 @@ pub struct Part<T> {
 }
 
 pub struct Sharing<T: Shareable> {
-    lanes: Mutex<HashMap<String, Lane<T>>>,
+    lanes: Mutex<BTreeMap<Arc<str>, Lane<T>>>,
     places: Arc<Semaphore>,
 }
 
 /// Exists while it has senders.
 struct Lane<T: Shareable> {
+    name: Arc<str>,
     queue: VecDeque<Queued<T>>,
     senders: usize,
     /// Whether one of them has yet to look at the queue.
@@ -74,34 +73,44 @@ impl<T: Shareable> Sharing<T> {
         Self { lanes: Mutex::default(), places: Arc::new(Semaphore::new(MAX_QUEUED_CALLS)) }
     }
 
-    fn lanes(&self) -> MutexGuard<'_, HashMap<String, Lane<T>>> {
+    fn lanes(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, Lane<T>>> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Client {
-    /// The part must be valid, since a refusal fails all who share the request.
+    /// Only calls in the same lane share a request. The part must be valid, since a refusal fails all who share the request.
     pub(crate) async fn share<T: Shareable>(
         &self,
+        name: &str,
         part: Part<T>,
         deadline: Instant,
     ) -> Result<T::Share, Error> {
         let (link, sharing) = (&self.0.link, T::sharing(self));
         // Until here a failure has certainly had no effect.
         link.session(deadline).await?;
-        let place = timeout_at(deadline, sharing.places.clone().acquire_owned()).await;
-        let place = place.map_err(|_| link.timed_out())?.map_err(|_| Error::closed())?;
+        let place = match sharing.places.clone().try_acquire_owned() {
+            Ok(place) => place,
+            Err(_) => {
+                let place = Box::pin(timeout_at(deadline, sharing.places.clone().acquire_owned())).await;
+                place.map_err(|_| link.timed_out())?.map_err(|_| Error::closed())?
+            }
+        };
 
         let (reply, answer) = oneshot::channel();
         {
-            let (mut lanes, name) = (sharing.lanes(), part.request.lane());
-            let lane = lanes.entry(name.clone()).or_insert(Lane {
-                queue: VecDeque::new(),
-                senders: 0,
-                starting: false,
-            });
+            let mut lanes = sharing.lanes();
+            let lane = match lanes.get_mut(name) {
+                Some(lane) => lane,
+                None => lanes.entry(name.into()).or_insert_with_key(|name| Lane {
+                    name: name.clone(),
+                    queue: VecDeque::new(),
+                    senders: 0,
+                    starting: false,
+                }),
+            };
             lane.queue.push_back(Queued { part, deadline, reply, _place: place });
-            self.add_sender(name, lane);
+            self.add_sender(lane);
         }
         match timeout_at(deadline + ERROR_SLACK, answer).await {
             Ok(Ok(answer)) => answer,
@@ -110,19 +119,19 @@ impl Client {
         }
     }
 
-    fn add_sender<T: Shareable>(&self, name: String, lane: &mut Lane<T>) {
+    fn add_sender<T: Shareable>(&self, lane: &mut Lane<T>) {
         if lane.starting || lane.senders == REQUESTS_PER_LANE || lane.queue.is_empty() {
             return;
         }
         (lane.starting, lane.senders) = (true, lane.senders + 1);
-        let client = self.clone();
+        let (client, name) = (self.clone(), lane.name.clone());
         self.spawn(async move {
             let mut first = true;
             loop {
                 // The tasks that one answer has woken get to add their calls.
                 tokio::task::yield_now().await;
                 let Some(calls) = client.next_calls::<T>(&name, std::mem::take(&mut first)) else { return };
-                client.send_shared(calls).await;
+                client.send_shared(&name, calls).await;
             }
         });
     }
@@ -139,31 +148,32 @@ impl Client {
             }
             return None;
         }
-        let fitting = fitting(lane.queue.iter().map(|queued| (queued.part.count, queued.part.weight)));
+        let (fitting, _) = fitting(lane.queue.iter().map(|queued| (queued.part.count, queued.part.weight)));
         let calls = lane.queue.drain(..fitting).collect();
-        self.add_sender(name.to_owned(), lane);
+        self.add_sender(lane);
         Some(calls)
     }
 
-    async fn send_shared<T: Shareable>(&self, calls: Vec<Queued<T>>) {
+    async fn send_shared<T: Shareable>(&self, lane: &str, calls: Vec<Queued<T>>) {
         let (link, now) = (&self.0.link, Instant::now());
-        let (mut request, mut callers, mut counts, mut latest) = (None::<T>, Vec::new(), Vec::new(), now);
+        let (count, mut latest) = (calls.len(), now);
+        let (mut parts, mut callers, mut counts) =
+            (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
         for Queued { part, deadline, reply, .. } in calls {
             if deadline <= now || (reply.is_closed() && !T::OUTLIVES_CALLER) {
                 let _ = reply.send(Err(link.timed_out()));
                 continue;
             }
-            match &mut request {
-                Some(request) => request.append(part.request),
-                None => request = Some(part.request),
-            }
+            parts.push(part.request);
             callers.push(reply);
             counts.push(part.count);
             latest = latest.max(deadline);
         }
-        let Some(request) = request else { return };
+        if parts.is_empty() {
+            return;
+        }
         match link
-            .call(request.into_call(), latest, None)
+            .call(T::join(lane, parts, counts.iter().sum()), latest, None)
             .await
             .and_then(|answered| T::divide(self, answered, &counts))
         {
@@ -175,14 +185,14 @@ impl Client {
     }
 }
 
-/// How many of the first items, given as counts and weights, fit one request. At least one.
-pub fn fitting(items: impl Iterator<Item = (usize, usize)>) -> usize {
-    let totals = items.scan((0, 0), |(count, weight), item| {
-        (*count, *weight) = (*count + item.0, *weight + item.1);
-        Some((*count, *weight))
-    });
-    totals
-        .take_while(|&(count, weight)| count <= limits::MAX_BATCH && weight <= limits::MAX_BATCH_WEIGHT)
-        .count()
-        .max(1)
+/// How many of the first items, given as counts and weights, fit one request, and their weight. The first always does.
+pub fn fitting(items: impl Iterator<Item = (usize, usize)>) -> (usize, usize) {
+    let (mut taken, mut count, mut weight) = (0, 0, 0);
+    for item in items {
+        if taken > 0 && (count + item.0 > limits::MAX_BATCH || weight + item.1 > limits::MAX_BATCH_WEIGHT) {
+            break;
+        }
+        (taken, count, weight) = (taken + 1, count + item.0, weight + item.1);
+    }
+    (taken, weight)
 }

@@ -32,7 +32,7 @@ pub fn parent(message: &wire::Message) -> Option<&str> {
 pub fn pass_on(parent: &str, message: &mut wire::Message) {
     if !message.properties.contains_key(PROPERTY) {
         message.properties.insert(PROPERTY.to_owned(), parent.to_owned());
-        if limits::message(message, usize::MAX, u64::MAX).is_err() {
+        if limits::message(&message.view(), usize::MAX, u64::MAX).is_err() {
             message.properties.remove(PROPERTY);
         }
     }

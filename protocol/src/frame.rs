@@ -7,6 +7,7 @@ use bytes::{BufMut, Bytes};
 use prost::{Message, encoding};
 
 use crate::{
+    Receipt,
     limits::{MAX_BATCH, MAX_FRAME_BYTES, MAX_PROPERTIES},
     wire,
 };
@@ -75,28 +76,34 @@ pub fn decoded_bytes(payload: &[u8]) -> Result<usize, FrameError> {
     const TEXT: usize = 32;
     /// A map's first entry brings a whole node.
     const PROPERTY: usize = 256;
+    const NUMBER: usize = size_of::<u32>();
+    const PROPERTIES: usize = MAX_BATCH * MAX_PROPERTIES;
     /// In order, so that those that share a start lie together.
-    const LISTS: [List; 16] = [
-        (&[4, 2], MESSAGE, MAX_BATCH),
-        (&[4, 2, 4], PROPERTY, MAX_BATCH * MAX_PROPERTIES),
-        (&[6, 1], size_of::<wire::Settlement>(), MAX_BATCH),
-        (&[6, 1, 1], TEXT, MAX_BATCH),
-        (&[6, 1, 2, 1], size_of::<wire::Send>(), MAX_BATCH),
-        (&[6, 1, 2, 1, 2], MESSAGE, MAX_BATCH),
-        (&[6, 1, 2, 1, 2, 4], PROPERTY, MAX_BATCH * MAX_PROPERTIES),
-        (&[8, 3, 5, 1], TEXT, MAX_BATCH),
-        (&[8, 3, 7], PROPERTY, MAX_BATCH),
-        (&[8, 3, 8], TEXT, MAX_BATCH),
-        (&[8, 4, 9, 1], TEXT, MAX_BATCH),
-        (&[11, 4, 9, 1], TEXT, MAX_BATCH),
-        (&[18, 7], PROPERTY, MAX_BATCH),
-        (&[23, 2, 1], TEXT, MAX_BATCH),
-        (&[23, 2, 2], TEXT, MAX_BATCH),
-        (&[23, 2, 3], TEXT, MAX_BATCH),
+    const LISTS: [List; 20] = [
+        List::packed(&[4, 2, 2], NUMBER),
+        List::packed(&[4, 2, 3], NUMBER),
+        List::of(&[4, 2, 4], MESSAGE),
+        List { limit: PROPERTIES, ..List::of(&[4, 2, 4, 4], PROPERTY) },
+        List::of(&[6, 1], size_of::<wire::Settlement>()),
+        List::packed(&[6, 1, 1], Receipt::BYTES),
+        List::of(&[6, 1, 2, 1], size_of::<wire::Send>()),
+        List::packed(&[6, 1, 2, 1, 2, 2], NUMBER),
+        List::packed(&[6, 1, 2, 1, 2, 3], NUMBER),
+        List::of(&[6, 1, 2, 1, 2, 4], MESSAGE),
+        List { limit: PROPERTIES, ..List::of(&[6, 1, 2, 1, 2, 4, 4], PROPERTY) },
+        List::of(&[8, 3, 5, 1], TEXT),
+        List::of(&[8, 3, 7], PROPERTY),
+        List::of(&[8, 3, 8], TEXT),
+        List::of(&[8, 4, 9, 1], TEXT),
+        List::of(&[11, 4, 9, 1], TEXT),
+        List::of(&[18, 7], PROPERTY),
+        List::of(&[23, 2, 1], TEXT),
+        List::of(&[23, 2, 2], TEXT),
+        List::of(&[23, 2, 3], TEXT),
     ];
     let mut counts = [0; LISTS.len()];
     count_entries(payload, 0, &LISTS, &mut counts)?;
-    LISTS.into_iter().zip(counts).try_fold(payload.len(), |bytes, ((_, size, limit), count)| {
+    LISTS.iter().zip(counts).try_fold(payload.len(), |bytes, (&List { bytes: size, limit, .. }, count)| {
         match count > limit {
             true => Err(FrameError::TooMany { count, limit }),
             false => Ok(bytes + count * size),
@@ -104,8 +111,26 @@ pub fn decoded_bytes(payload: &[u8]) -> Result<usize, FrameError> {
     })
 }
 
-/// Field numbers from `Request` down, the size of an entry, and how many there may be.
-type List = (&'static [u32], usize, usize);
+/// Something of which a request may have many.
+struct List {
+    /// Field numbers from `Request` down.
+    path: &'static [u32],
+    /// Of an entry in memory.
+    bytes: usize,
+    /// Whether one field holds many entries, each as large as in memory.
+    is_packed: bool,
+    limit: usize,
+}
+
+impl List {
+    const fn of(path: &'static [u32], bytes: usize) -> Self {
+        Self { path, bytes, is_packed: false, limit: MAX_BATCH }
+    }
+
+    const fn packed(path: &'static [u32], bytes: usize) -> Self {
+        Self { is_packed: true, ..Self::of(path, bytes) }
+    }
+}
 
 /// Decodes a request's payload, which must be small or have passed [`decoded_bytes`].
 pub fn decode_request(payload: Bytes) -> Result<wire::Request, FrameError> {
@@ -123,19 +148,22 @@ fn count_entries(
         let (tag, wire_type) = encoding::decode_key(&mut message)?;
         let before = message;
         encoding::skip_field(wire_type, tag, &mut message, Default::default())?;
-        let leads_here = |(path, ..): &List| path[depth] == tag;
-        let first = lists.iter().position(leads_here);
-        let Some(mut first) = first.filter(|_| wire_type == encoding::WireType::LengthDelimited) else {
-            continue;
-        };
+        let leads_here = |list: &List| list.path[depth] == tag;
+        let Some(mut first) = lists.iter().position(leads_here) else { continue };
         let end = first + lists[first..].iter().take_while(|list| leads_here(list)).count();
-        if lists[first].0.len() == depth + 1 {
-            counts[first] += 1;
+        // A packed list of numbers may also come one number at a time.
+        let (mut field, is_nested) =
+            (&before[..before.len() - message.len()], wire_type == encoding::WireType::LengthDelimited);
+        if is_nested {
+            prost::decode_length_delimiter(&mut field)?;
+        }
+        if let list = &lists[first]
+            && list.path.len() == depth + 1
+        {
+            counts[first] += if list.is_packed { field.len() / list.bytes } else { 1 };
             first += 1;
         }
-        if first < end {
-            let mut field = &before[..before.len() - message.len()];
-            prost::decode_length_delimiter(&mut field)?;
+        if is_nested && first < end {
             count_entries(field, depth + 1, &lists[first..end], &mut counts[first..end])?;
         }
     }
@@ -156,12 +184,19 @@ mod tests {
         use wire::request::Call;
         let weigh =
             |call| decoded_bytes(&wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec());
-        let send = |count| wire::Send { topic: "t".into(), messages: vec![Default::default(); count] };
+        let of = |batch| wire::Send { topic: "t".into(), messages: Some(batch) };
+        let send = |count| of(wire::Batch { labels: vec![Default::default(); count], ..Default::default() });
+        let sizes = |count| of(wire::Batch { sizes: vec![0; count], ..Default::default() });
+        let checksums = |count| of(wire::Batch { checksums: vec![0; count], ..Default::default() });
         assert!(weigh(Call::Send(send(MAX_BATCH))).unwrap() > MAX_BATCH * size_of::<wire::Message>());
 
         let (names, rights) = (vec![String::new(); 5000], wire::Rights::default());
         let list = Some(wire::Names { names: names.clone() });
         let settle = |settlement| Call::Settle(wire::Settle { settlements: vec![settlement; 2] });
+        let ack = |send| {
+            let ack = wire::settlement::Action::Ack(wire::Ack { sends: vec![send] });
+            settle(wire::Settlement::new(ack, [[0; 16]]))
+        };
         let token =
             |rights| Call::CreateToken(wire::CreateToken { rights: Some(rights), name: String::new() });
         let pairs = || (0..5000).map(|n| (n.to_string(), String::new())).collect();
@@ -172,11 +207,12 @@ mod tests {
         };
         for call in [
             Call::Send(send(5000)),
-            settle(wire::Settlement { receipts: vec![Bytes::new(); 2500], action: None }),
-            settle(wire::Settlement {
-                receipts: vec![],
-                action: Some(wire::settlement::Action::Ack(wire::Ack { sends: vec![send(2500)] })),
-            }),
+            Call::Send(sizes(5000)),
+            Call::Send(checksums(5000)),
+            settle(wire::Settlement { receipts: vec![0; 16 * 2500].into(), action: None }),
+            ack(send(2500)),
+            ack(sizes(2500)),
+            ack(checksums(2500)),
             topic(wire::TopicSettings { index: list.clone(), ..Default::default() }, None),
             topic(wire::TopicSettings { drop_notes: names.clone(), ..Default::default() }, None),
             topic(wire::TopicSettings { notes: pairs(), ..Default::default() }, None),
@@ -192,6 +228,19 @@ mod tests {
         ] {
             assert_eq!(weigh(call), Err(FrameError::TooMany { count: 5000, limit: MAX_BATCH }));
         }
+    }
+
+    #[test]
+    fn sizes_count_when_they_come_one_by_one_too() {
+        let nested = |tag, inner: Vec<u8>| {
+            let mut outer = Vec::new();
+            encoding::bytes::encode(tag, &inner, &mut outer);
+            outer
+        };
+        let mut sizes = Vec::new();
+        encoding::fixed32::encode_repeated(2, &[0; 5000], &mut sizes);
+        let request = nested(4, nested(2, sizes));
+        assert_eq!(decoded_bytes(&request), Err(FrameError::TooMany { count: 5000, limit: MAX_BATCH }));
     }
 
     #[test]

@@ -46,6 +46,11 @@ impl Receipt {
     }
 
     #[doc(hidden)]
+    pub fn all_in(joined: &[u8]) -> impl ExactSizeIterator<Item = Self> + Clone {
+        joined.as_chunks().0.iter().map(|&bytes| Self(u128::from_be_bytes(bytes)))
+    }
+
+    #[doc(hidden)]
     pub const fn to_wire(self) -> [u8; Self::BYTES] {
         self.0.to_be_bytes()
     }

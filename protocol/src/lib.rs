@@ -3,6 +3,7 @@
 //! This crate does no I/O. It is a part of `popq-client` and `popq-server`, and applications
 //! should use those: the wire format is stable, but the generated types gain fields.
 
+mod batch;
 pub mod frame;
 mod ids;
 pub mod limits;
@@ -16,24 +17,7 @@ pub use refusal::quoted;
 pub mod wire {
     include!(concat!(env!("OUT_DIR"), "/popq.v1.rs"));
 
-    impl Popped {
-        /// The answer that leases nothing and says to pop again.
-        pub fn pop_again() -> Self {
-            Self { again: true, ..Self::default() }
-        }
-    }
-
-    impl Message {
-        /// What [`checksum`](Self::checksum) must be.
-        pub fn body_checksum(&self) -> u32 {
-            crc_fast::crc32_iscsi(&self.body)
-        }
-
-        /// False if it has a checksum, and that is not its body's.
-        pub fn is_intact(&self) -> bool {
-            self.checksum.is_none_or(|checksum| checksum == self.body_checksum())
-        }
-    }
+    pub use crate::batch::{Delivery, MessageRef, NO_LABELS, Packer};
 
     impl std::fmt::Debug for Hello {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -7,7 +7,7 @@ use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
 use crate::{
     quoted,
-    wire::{Code, Due, Message, Refusal, due::When},
+    wire::{Code, Due, MessageRef, Refusal, due::When},
 };
 
 /// The longest topic or group name.
@@ -76,10 +76,13 @@ pub fn weight(body_bytes: usize, labels_encoded_bytes: usize) -> usize {
     body_bytes + labels_encoded_bytes + DELIVERY_FIELDS_BYTES
 }
 
-impl Message {
+impl MessageRef<'_> {
     /// Its [`weight`].
     pub fn weight(&self) -> usize {
-        weight(prost::Message::encoded_len(self), 0)
+        weight(
+            self.range.len(),
+            self.labels.map_or(0, |labels| prost::Message::encoded_len(labels) - labels.body.len()),
+        )
     }
 }
 
@@ -175,11 +178,16 @@ pub fn name(kind: &str, name: &str) -> Result<(), Refusal> {
 }
 
 /// Checks the messages of a send. In a batch the refusal says which one is at fault, from 1.
-pub fn messages(messages: &[Message], max_body_bytes: usize, now_ms: u64) -> Result<(), Refusal> {
-    for (index, each) in messages.iter().enumerate() {
-        message(each, max_body_bytes, now_ms).map_err(|mut refusal| {
-            if messages.len() > 1 {
-                refusal.message = format!("message {} of {}: {refusal}", index + 1, messages.len());
+pub fn messages<'a>(
+    messages: impl ExactSizeIterator<Item = MessageRef<'a>>,
+    max_body_bytes: usize,
+    now_ms: u64,
+) -> Result<(), Refusal> {
+    let count = messages.len();
+    for (index, each) in messages.enumerate() {
+        message(&each, max_body_bytes, now_ms).map_err(|mut refusal| {
+            if count > 1 {
+                refusal.message = format!("message {} of {count}: {refusal}", index + 1);
             }
             refusal
         })?;
@@ -188,9 +196,10 @@ pub fn messages(messages: &[Message], max_body_bytes: usize, now_ms: u64) -> Res
 }
 
 /// Checks one message, where `now_ms` is Unix milliseconds.
-pub fn message(message: &Message, max_body_bytes: usize, now_ms: u64) -> Result<(), Refusal> {
+pub fn message(message: &MessageRef, max_body_bytes: usize, now_ms: u64) -> Result<(), Refusal> {
     let bytes = |label: &Option<String>| label.as_ref().map_or(0, String::len);
-    at_most("the body's size in bytes", message.body.len(), max_body_bytes)?;
+    at_most("the body's size in bytes", message.range.len(), max_body_bytes)?;
+    let Some(message) = message.labels else { return Ok(()) };
     at_most("the key's size in bytes", bytes(&message.key), MAX_LABEL_BYTES)?;
     at_most("the tag's size in bytes", bytes(&message.tag), MAX_LABEL_BYTES)?;
     if let Some(dedup_id) = &message.dedup_id {
@@ -210,7 +219,7 @@ mod tests {
     use prost::Message as _;
 
     use super::*;
-    use crate::wire;
+    use crate::wire::{self, Message};
 
     #[test]
     fn names() {
@@ -260,11 +269,11 @@ mod tests {
 
     #[test]
     fn one_byte_past_each_limit_is_named() {
-        assert_eq!(message(&largest(), MAX_BODY_BYTES, 0), Ok(()));
+        assert_eq!(message(&largest().view(), MAX_BODY_BYTES, 0), Ok(()));
         let refusal = |change: fn(&mut Message)| {
             let mut changed = largest();
             change(&mut changed);
-            message(&changed, MAX_BODY_BYTES, 0).unwrap_err().message
+            message(&changed.view(), MAX_BODY_BYTES, 0).unwrap_err().message
         };
         assert_eq!(
             refusal(|m| m.key = Some("k".repeat(257))),
@@ -297,26 +306,31 @@ mod tests {
             "the due time, `at`, is ahead by 3654 days; the limit is 10 years"
         );
         assert_eq!(
-            messages(&[Message::default(), largest()], 10, 0).unwrap_err().message,
+            messages([Message::default(), largest()].iter().map(Message::view), 10, 0).unwrap_err().message,
             "message 2 of 2: the body's size in bytes is 15728640; the limit is 10"
         );
     }
 
     #[test]
     fn weight_bounds_a_delivery() {
-        let labels = Message { body: Default::default(), ..largest() }.encoded_len();
-        let (id, sent_at_ms, attempt, queue) = (u64::MAX, u64::MAX, u32::MAX, u32::MAX);
-        let delivery = wire::Delivery {
-            id,
-            receipt: vec![1; 16].into(),
-            attempt,
-            queue,
-            sent_at_ms,
-            message: Some(largest()),
-            suspect: true,
+        let length = |messages: &[Message]| {
+            let count = messages.len();
+            let deliveries = wire::Deliveries {
+                messages: Some(messages.iter().cloned().collect()),
+                ids: vec![u64::MAX; count],
+                receipts: vec![1; 16 * count].into(),
+                attempts: vec![u32::MAX; count],
+                queues: vec![u32::MAX; count],
+                sent_at_ms: vec![u64::MAX; count],
+                suspects: vec![u32::MAX; count],
+            };
+            wire::Popped { deliveries: Some(deliveries.into()), ..Default::default() }.encoded_len()
         };
-        let popped = wire::Popped { deliveries: vec![delivery], ..Default::default() };
-        assert!(popped.encoded_len() <= weight(MAX_BODY_BYTES, labels));
-        assert!(weight(MAX_BODY_BYTES, labels) <= MAX_BATCH_WEIGHT);
+        let (most, small) = (largest().view().weight(), Message { body: "a".into(), ..largest() });
+        assert!(most <= MAX_BATCH_WEIGHT && length(&[largest()]) <= most + 100);
+        for other in [small, Message::default()] {
+            let weight = other.view().weight();
+            assert!(length(&[largest(), other]) <= length(&[largest()]) + weight);
+        }
     }
 }

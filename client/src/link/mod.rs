@@ -156,7 +156,8 @@ impl Link {
         if let Some(session) = self.live()? {
             return Ok(session);
         }
-        timeout_at(deadline, self.reconnect()).await.unwrap_or_else(|_| {
+        // Boxed, or every call would carry the kilobytes that dialing needs.
+        Box::pin(timeout_at(deadline, self.reconnect())).await.unwrap_or_else(|_| {
             let cause = match &*self.state() {
                 State::Down(Some(cause)) => cause.clone(),
                 _ => format!("no answer in {:?}", self.call_timeout),

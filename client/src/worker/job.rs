@@ -115,14 +115,14 @@ impl Job {
 
     /// The message's W3C `traceparent` property, if it is well formed. What the handler sends inherits it.
     pub fn traceparent(&self) -> Option<&str> {
-        trace::parent(&self.message().0)
+        trace::parent(self.message().labels())
     }
 
     /// Sends a message in the same commit as this job's ack: both happen, or neither.
     /// If the broker refuses the message, the job is nacked.
     pub fn send_on_ack(&self, topic: impl Into<String>, message: impl Into<Message>) {
         let mut message = message.into();
-        self.traceparent().inspect(|parent| trace::pass_on(parent, &mut message.0));
+        self.traceparent().inspect(|parent| trace::pass_on(parent, message.labels_mut()));
         self.state().notes().sends.push((topic.into(), message));
     }
 
@@ -182,6 +182,11 @@ impl Job {
         };
         let popped: Arc<[Entry]> = deliveries.into_iter().map(entry).collect();
         (0..popped.len()).map(|index| Self { popped: popped.clone(), index }).collect()
+    }
+
+    /// Tells its pop from all others whose jobs exist.
+    pub(super) fn pop(&self) -> usize {
+        self.popped.as_ptr().addr()
     }
 
     /// This job and all that were popped with it, if `wanted` says so of their state.

@@ -87,7 +87,7 @@ async fn a_failed_commit_confirms_nothing_and_its_retry_takes_effect_once() {
         }
 
         let popped = call(2, Call::Pop(calls::pop(9, Duration::from_secs(60)))).await.unwrap();
-        assert_eq!(calls::bodies(&calls::popped(popped.answer).deliveries), ["a"]);
+        assert_eq!(calls::bodies(&calls::popped(popped.answer).rows()), ["a"]);
         broker.stop();
         broker.stopped().await;
     }

@@ -75,7 +75,7 @@ impl Engine {
                 ..old.clone()
             };
             held.change(&mut self.rows, id, &old, &new);
-            bytes += message.message.weight();
+            bytes += message.message.view().weight();
             messages.push(pending::stored(id, &new, message));
         }
     }

@@ -48,7 +48,7 @@ impl Engine {
             priority: find.priority(),
             ..Default::default()
         };
-        limits::message(&like, 0, 0)?;
+        limits::message(&like.view(), 0, 0)?;
         let topic = self.catalog.topic_named(&find.topic)?;
         let mut start = keys::last_number(&find.cursor).unwrap_or(0);
         match (find.queue, find.offset) {
@@ -179,7 +179,7 @@ impl Page<'_> {
     }
 
     fn push(&mut self, stored: wire::Stored) {
-        self.bytes += stored.message.as_ref().map_or(0, wire::Message::weight);
+        self.bytes += stored.message.as_ref().map_or(0, |message| message.view().weight());
         self.messages.push(stored);
     }
 
@@ -200,7 +200,7 @@ impl Page<'_> {
             let state = pending::state(self.rows, *topic, id)?;
             let state = state.filter(|state| if state.is_held() { find.held } else { find.scheduled });
             let Some((state, row)) = state.zip(pending::message(self.rows, *topic, id)?) else { continue };
-            self.read_bytes += row.message.weight();
+            self.read_bytes += row.message.view().weight();
             if self.search.wants(row.sent_at_ms, &row.message.key, &row.message.properties)
                 && find.priority.is_none_or(|priority| priority == row.message.priority)
             {

@@ -68,9 +68,9 @@ impl Engine {
         let topic = self.catalog.topic_named(&group.settings.dead_letter_topic)?.settings.name.clone();
         let Slice { letters, messages, last } = self.read_letters(id)?;
         let Some(last) = last else { return Ok(None) };
-        let send = wire::Send { topic, messages };
+        let send = wire::Send::new(topic, messages);
         let mut seen = self.prepare_sends(&[&send], now)?;
-        self.store_send(send, &mut seen, now);
+        self.store_send(&send, &mut seen, now);
 
         let (topic, group) = self.catalog.get_mut(id).expect("it was just found");
         for (message, span) in letters {

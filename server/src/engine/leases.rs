@@ -57,10 +57,10 @@ impl Checkpoint {
         id: CheckpointId,
         group: GroupId,
         client: Arc<str>,
-        spans: impl Iterator<Item = Span>,
+        spans: impl Iterator<Item = Span> + Clone,
         deadline: Tick,
     ) -> Self {
-        let mut leases = Vec::new();
+        let mut leases = Vec::with_capacity(spans.clone().map(|span| span.count as usize).sum());
         for span in spans {
             leases.extend(span.singles().map(|span| Lease {
                 span,
@@ -70,7 +70,6 @@ impl Checkpoint {
                 unstarted: false,
             }));
         }
-        leases.shrink_to_fit();
         Self { id, group, client, leases, due: deadline, deadlines_changed: true, outcomes_changed: false }
     }
 

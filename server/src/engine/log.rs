@@ -53,20 +53,16 @@ impl Log {
         topic: &mut Topic,
         log: LogId,
         arrival: Arrival,
-        message: wire::Message,
+        message: &wire::MessageRef,
     ) {
-        if self.open.get(&(topic.id, log)).is_some_and(|run| !run.has_room_for(&message)) {
+        if self.open.get(&(topic.id, log)).is_some_and(|run| !run.has_room_for(message)) {
             self.close_run(rows, topic.id, log);
         }
         let tail = &mut topic.extents.entry(log).or_default().tail;
-        for key in index::rows_of(
-            topic.id,
-            &topic.settings,
-            message.key.as_deref(),
-            &message.properties,
-            arrival.turn,
-        ) {
-            rows.put(Family::Index, key, &Span::new(log, tail.offset, 1));
+        if let Some(wire::Message { key, properties, .. }) = message.labels {
+            for key in index::rows_of(topic.id, &topic.settings, key.as_deref(), properties, arrival.turn) {
+                rows.put(Family::Index, key, &Span::new(log, tail.offset, 1));
+            }
         }
         let run = self
             .open

@@ -102,12 +102,12 @@ impl PendingMessages {
             held_us: message.hold.then_some(now.tick.as_micros()),
             key: message.key.clone(),
             dedup_id: message.dedup_id.clone(),
-            bytes: run::size(&message),
+            bytes: run::size(&message.view()),
             ..Default::default()
         };
         let message = wire::Message {
             due: None,
-            checksum: message.checksum.or_else(|| Some(message.body_checksum())),
+            checksum: message.checksum.or_else(|| Some(message.view().body_checksum())),
             ..message
         };
         self.insert(rows, id, &state, &PendingMessage { message, sent_at_ms: now.wall_ms });

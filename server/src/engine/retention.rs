@@ -47,7 +47,8 @@ impl Engine {
     pub(super) fn make_room(&mut self, sends: &[&wire::Send], now: Now) -> Result<(), Refusal> {
         let mut by_topic = BTreeMap::<&str, u64>::new();
         for send in sends {
-            *by_topic.entry(&send.topic).or_default() += send.messages.iter().map(run::size).sum::<u64>();
+            *by_topic.entry(&send.topic).or_default() +=
+                send.batch().iter().map(|message| run::size(&message)).sum::<u64>();
         }
         // They are written to the write-ahead log, and again to a table.
         let on_disk = 2 * by_topic.values().sum::<u64>();
@@ -285,7 +286,7 @@ fn keep_dead_letters(rows: &mut Rows, group: GroupId, run: &Run) -> Result<usize
         let mut copy = OpenRun::starting_at(Tail { offset, bytes: 0 }, wire::Compression::None);
         copy.push(
             Arrival { turn: entry.turn, ready_at_ms: entry.ready_at_ms, origin: Some(origin) },
-            message,
+            &message.view(),
         );
         copy.close(RunId::kept(group, log, offset), rows);
         rows.put(Family::Dead, keys::copied(group, origin.id), &Span::new(log, offset, 1));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use popq_protocol::{
-    MessageId, Receipt, quoted,
+    MessageId, quoted,
     wire::{self, Code, DeadAction, PutMode, Refusal, TokenInfo, request::Call},
 };
 
@@ -175,7 +175,7 @@ impl Engine {
         let mut seen = BTreeSet::new();
         for settlement in &settle.settlements {
             sends(settlement).iter().try_for_each(|send| caller.needs(Right::Send, &send.topic))?;
-            for receipt in settlement.receipts.iter().filter_map(|bytes| Receipt::from_wire(bytes)) {
+            for receipt in settlement.each_receipt() {
                 if let Some(lease) = LeaseId::from_receipt(receipt, self.state.epoch)
                     && seen.insert(lease.checkpoint)
                     && self.is_denied(caller, Right::Pop, self.topic_of_checkpoint(lease.checkpoint)?)

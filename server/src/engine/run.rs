@@ -18,10 +18,14 @@ const MAX_RUN_BYTES: usize = 128 << 10;
 const MAX_RUN_MESSAGES: usize = 1024;
 
 /// What a message counts for in `max_bytes`: about its size on disk, before compression.
-pub fn size(message: &wire::Message) -> u64 {
+pub fn size(message: &wire::MessageRef) -> u64 {
+    (message.range.len() + message.labels.map_or(0, label_bytes) + 8) as u64
+}
+
+fn label_bytes(message: &wire::Message) -> usize {
     let labels = [&message.key, &message.tag, &message.dedup_id].into_iter().flatten();
     let properties = message.properties.iter().flat_map(|(name, value)| [name, value]);
-    (message.body.len() + labels.chain(properties).map(String::len).sum::<usize>() + 8) as u64
+    labels.chain(properties).map(String::len).sum()
 }
 
 /// A header row that is there, though perhaps damaged.
@@ -126,21 +130,36 @@ impl Run {
 
     /// The message, given the run's row of bodies, whose length must be [`bodies_bytes`](Self::bodies_bytes).
     pub fn message(&self, offset: u64, bodies: &Bytes) -> Result<(Origin, wire::Message), StoreError> {
+        let (origin, labels) = self.wire_labels(offset)?;
+        let (body, checksum) = (bodies.slice(self.parts(offset).0), Some(self.entry(offset).checksum));
+        Ok((origin, wire::Message { body, checksum, ..labels }))
+    }
+
+    /// As [`message`](Self::message), into a batch. After an error that is unchanged.
+    pub fn pack<'a>(
+        &self,
+        offset: u64,
+        bodies: &'a Bytes,
+        packer: &mut wire::Packer<'a>,
+    ) -> Result<Origin, StoreError> {
+        let ((body, labels), checksum) = (self.parts(offset), self.entry(offset).checksum);
+        if labels.is_empty() && self.id.log.priority == 0 {
+            packer.push(bodies, body, checksum);
+            return Ok(self.plain_origin(offset));
+        }
+        let (origin, labels) = self.wire_labels(offset)?;
+        packer.push(bodies, body, checksum);
+        if labels != wire::NO_LABELS {
+            packer.label(labels);
+        }
+        Ok(origin)
+    }
+
+    fn wire_labels(&self, offset: u64) -> Result<(Origin, wire::Message), StoreError> {
         let Labels { key, tag, properties, ttl_ms, dedup_id, origin } = self.labels(offset)?;
-        let (body, priority) = (bodies.slice(self.parts(offset).0), self.id.log.priority.into());
-        let message = wire::Message {
-            body,
-            key,
-            tag,
-            properties,
-            priority,
-            ttl_ms,
-            dedup_id,
-            due: None,
-            hold: false,
-            checksum: Some(self.entry(offset).checksum),
-        };
-        Ok((origin.unwrap_or(self.plain_origin(offset)), message))
+        let priority = self.id.log.priority.into();
+        let labels = wire::Message { key, tag, properties, priority, ttl_ms, dedup_id, ..Default::default() };
+        Ok((origin.unwrap_or(self.plain_origin(offset)), labels))
     }
 
     pub fn has_labels(&self) -> bool {
@@ -193,8 +212,8 @@ pub struct OpenRun {
     compression: wire::Compression,
     header: RunHeader,
     labels: Vec<u8>,
-    /// Joined on closing, when their total size is known.
-    bodies: Vec<Bytes>,
+    /// Stretches of the requests' bodies. They are joined on closing, when their total size is known.
+    bodies: Vec<(Bytes, Range<usize>)>,
     bytes: usize,
     last_turn: u64,
     last_ready_at_ms: u64,
@@ -226,19 +245,23 @@ impl OpenRun {
 
     /// Its log's, as far as it goes.
     pub fn tail(&self) -> Tail {
-        Tail { offset: self.first + self.bodies.len() as u64, bytes: self.header.log_bytes }
+        Tail { offset: self.first + self.header.body_sizes.len() as u64, bytes: self.header.log_bytes }
     }
 
-    pub fn has_room_for(&self, message: &wire::Message) -> bool {
-        self.bodies.len() < MAX_RUN_MESSAGES && self.bytes + message.body.len() <= MAX_RUN_BYTES
+    pub fn has_room_for(&self, message: &wire::MessageRef) -> bool {
+        self.header.body_sizes.len() < MAX_RUN_MESSAGES && self.bytes + message.range.len() <= MAX_RUN_BYTES
     }
 
-    pub fn push(&mut self, Arrival { turn, ready_at_ms, origin }: Arrival, message: wire::Message) {
+    pub fn push(&mut self, Arrival { turn, ready_at_ms, origin }: Arrival, message: &wire::MessageRef) {
         self.header.checksums.push(message.checksum.unwrap_or_else(|| message.body_checksum()));
-        self.header.log_bytes += size(&message);
-        let wire::Message { body, key, tag, properties, ttl_ms, dedup_id, .. } = message;
-        let labels_before = self.labels.len();
-        Labels { key, tag, properties, ttl_ms, dedup_id, origin }.encode_raw(&mut self.labels);
+        self.header.log_bytes += size(message);
+        let (body, labels_before) = (message.range.clone(), self.labels.len());
+        if message.labels.is_some() || origin.is_some() {
+            let wire::Message { key, tag, properties, ttl_ms, dedup_id, .. } = message.labels();
+            let (key, tag, properties, dedup_id) =
+                (key.clone(), tag.clone(), properties.clone(), dedup_id.clone());
+            Labels { key, tag, properties, ttl_ms: *ttl_ms, dedup_id, origin }.encode_raw(&mut self.labels);
+        }
         let label_bytes = self.labels.len() - labels_before;
 
         self.header.turn_steps.push(turn.wrapping_sub(self.last_turn).cast_signed());
@@ -247,7 +270,14 @@ impl OpenRun {
         self.header.label_sizes.push(label_bytes as u32);
         (self.last_turn, self.last_ready_at_ms) = (turn, ready_at_ms);
         self.bytes += body.len() + label_bytes + 8;
-        self.bodies.push(body);
+        match self.bodies.last_mut() {
+            Some((last, stretch))
+                if std::ptr::eq(&last[..], &message.bodies[..]) && stretch.end == body.start =>
+            {
+                stretch.end = body.end
+            }
+            _ => self.bodies.push((message.bodies.clone(), body)),
+        }
     }
 
     /// Writes its two rows. The end of `id` is its own.
@@ -255,7 +285,8 @@ impl OpenRun {
         let id = RunId { end: self.tail().offset, ..id };
         self.header.labels = self.labels.into_boxed_slice().into();
         rows.put_bytes(Family::Messages, id.header(), rows::with_checksum(self.header.encode_to_vec()));
-        rows.put_bytes(Family::Messages, id.bodies(), bodies::pack(&self.bodies, self.compression));
+        let stretches = self.bodies.iter().map(|(bodies, stretch)| &bodies[stretch.clone()]);
+        rows.put_bytes(Family::Messages, id.bodies(), bodies::pack(stretches, self.compression));
         Run::from_header(id, self.header).expect("`push` fills every column")
     }
 }

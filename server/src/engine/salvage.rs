@@ -226,7 +226,7 @@ fn survey_log(
 
 fn check_bodies(rows: &Rows, run: &Run) -> Result<(), StoreError> {
     let bodies = run.read_bodies(rows)?.ok_or_else(damage::missing)?;
-    run.offsets().try_for_each(|offset| match run.message(offset, &bodies)?.1.is_intact() {
+    run.offsets().try_for_each(|offset| match run.message(offset, &bodies)?.1.view().is_intact() {
         true => Ok(()),
         false => Err(StoreError::Damaged("a body does not match its producer's checksum".into())),
     })
@@ -242,8 +242,8 @@ fn each_pending(
     let visited = rows.for_each_intact(Family::Pending, states, |key, value| {
         let id = keys::last_number(key).unwrap_or(0);
         match (rows::decode(Family::Pending, key, value), pending::message(rows, topic, id)) {
-            (Ok(state), Ok(Some(row))) if row.message.is_intact() => {
-                visit(id, Pending { bytes: super::run::size(&row.message), ..state }, row)
+            (Ok(state), Ok(Some(row))) if row.message.view().is_intact() => {
+                visit(id, Pending { bytes: super::run::size(&row.message.view()), ..state }, row)
             }
             _ => Ok(()),
         }

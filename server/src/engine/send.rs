@@ -25,16 +25,17 @@ impl Engine {
     pub(super) fn send(&mut self, send: wire::Send, now: Now) -> Result<Answer, Refusal> {
         self.check_sends(&[&send], now)?;
         let mut seen = self.prepare_sends(&[&send], now)?;
-        Ok(Answer::Sent(self.store_send(send, &mut seen, now)))
+        Ok(Answer::Sent(self.store_send(&send, &mut seen, now)))
     }
 
     /// Those of one request.
     pub(super) fn check_sends(&self, sends: &[&wire::Send], now: Now) -> Result<(), Refusal> {
-        let count = sends.iter().map(|send| send.messages.len()).sum();
+        let count = sends.iter().map(|send| send.batch().count()).sum();
         limits::at_most("the number of messages in one request", count, limits::MAX_BATCH)?;
         for send in sends {
-            limits::messages(&send.messages, self.rules.max_body_bytes, now.wall_ms + CLOCK_SLACK_MS)?;
-            if let Some(index) = send.messages.iter().position(|message| !message.is_intact()) {
+            send.batch().check()?;
+            limits::messages(send.batch().iter(), self.rules.max_body_bytes, now.wall_ms + CLOCK_SLACK_MS)?;
+            if let Some(index) = send.batch().iter().position(|message| !message.is_intact()) {
                 let message = format!("the body of message {} does not match its checksum", index + 1);
                 return Err(Refusal::new(Code::Invalid, message));
             }
@@ -48,7 +49,7 @@ impl Engine {
         let mut seen = HashMap::new();
         for send in sends {
             let Some(topic) = self.catalog.find_topic(&send.topic) else { continue };
-            for dedup_id in send.messages.iter().filter_map(|message| message.dedup_id.as_deref()) {
+            for dedup_id in send.batch().labels.iter().filter_map(|labels| labels.dedup_id.as_deref()) {
                 let key = keys::dedup_mark(topic.id, dedup_id);
                 seen.extend(forget::mark(&self.rows, &key, now.tick)?.map(|mark| (key, mark.id)));
             }
@@ -58,14 +59,15 @@ impl Engine {
     }
 
     /// It writes nothing per group.
-    pub(super) fn store_send(&mut self, send: wire::Send, seen: &mut Seen, now: Now) -> wire::Sent {
+    pub(super) fn store_send(&mut self, send: &wire::Send, seen: &mut Seen, now: Now) -> wire::Sent {
         let topic_id = self.catalog.find_topic(&send.topic).expect("the send is prepared").id;
         let topic = self.catalog.topic_mut(topic_id).expect("it was just found");
-        let first_id = topic.ids.take(send.messages.len(), topic_id, &mut self.state, &mut self.rows);
-        let mut queues = topic.spread(send.messages.len());
+        let first_id = topic.ids.take(send.batch().count(), topic_id, &mut self.state, &mut self.rows);
+        let mut queues = topic.spread(send.batch().count());
         let mut duplicates = Vec::new();
-        for (id, message) in (first_id..).zip(send.messages) {
-            if let Some(dedup_id) = &message.dedup_id {
+        for (id, message) in (first_id..).zip(send.batch().iter()) {
+            let labels = message.labels();
+            if let Some(dedup_id) = &labels.dedup_id {
                 let key = keys::dedup_mark(topic_id, dedup_id);
                 let first = *seen.0.entry(key.clone()).or_insert(id);
                 if first != id {
@@ -75,21 +77,21 @@ impl Engine {
                 let window = Duration::from_millis(topic.settings.dedup_window_ms);
                 self.forget.put_mark(&mut self.rows, key, id, now.tick + window);
             }
-            let due_ms = message
+            let due_ms = labels
                 .due
                 .map(|due| now.due_ms(due))
                 .filter(|&due_ms| due_ms > now.wall_ms && !planted!(IgnoresDueTimes));
             // It must not overtake a message of its key that is due and has yet to fire.
-            let queues_up = message.key.is_some()
+            let queues_up = labels.key.is_some()
                 && self.timers.is_due(topic_id, now.over_ms())
                 && topic.pending.has_due(&self.rows, now);
             let due_ms = due_ms.or(queues_up.then(|| now.over_ms()));
-            if message.hold || due_ms.is_some() {
-                topic.pending.add(&mut self.rows, id, message, due_ms, now);
+            if labels.hold || due_ms.is_some() {
+                topic.pending.add(&mut self.rows, id, message.to_message(), due_ms, now);
             } else {
-                let log = topic.log_for(&message, &mut queues);
+                let log = topic.log_for(labels, &mut queues);
                 let arrival = Arrival { turn: id, ready_at_ms: now.wall_ms, origin: None };
-                self.log.append(&mut self.rows, topic, log, arrival, message);
+                self.log.append(&mut self.rows, topic, log, arrival, &message);
             }
         }
         self.after_change_of(topic_id, now);

@@ -47,9 +47,9 @@ impl Engine {
         request: Option<RequestId>,
         now: Now,
     ) -> Result<Answer, Refusal> {
-        let count = settle.settlements.iter().map(|settlement| settlement.receipts.len()).sum();
+        let count = settle.settlements.iter().map(|settlement| settlement.each_receipt().len()).sum();
         limits::at_most("the number of receipts in one request", count, limits::MAX_BATCH)?;
-        let mut items = self.items(&settle)?;
+        let mut items = self.items(&settle, count)?;
 
         // Ending a lease twice is harmless. But a late repeat of an extend could cut a later one short.
         let extends = items.iter().any(|item| matches!(item.action, Action::Extend { .. }));
@@ -113,16 +113,15 @@ impl Engine {
     }
 
     /// Checks the whole request. Receipts that this store never gave out are left out.
-    fn items<'a>(&self, settle: &'a wire::Settle) -> Result<Vec<Item<'a>>, Refusal> {
-        let (mut items, mut position) = (Vec::new(), 0);
+    fn items<'a>(&self, settle: &'a wire::Settle, count: usize) -> Result<Vec<Item<'a>>, Refusal> {
+        let (mut items, mut position) = (Vec::with_capacity(count), 0);
         for (settlement, each) in settle.settlements.iter().enumerate() {
             let action = action(each)?;
-            for bytes in &each.receipts {
-                let receipt = Receipt::from_wire(bytes).ok_or_else(|| {
-                    let message =
-                        format!("malformed receipt: it has {} bytes, not {}", bytes.len(), Receipt::BYTES);
-                    Refusal::new(Code::Invalid, message)
-                })?;
+            if let bytes @ 1.. = each.receipts.len() % Receipt::BYTES {
+                let message = format!("malformed receipt: it has {bytes} bytes, not {}", Receipt::BYTES);
+                return Err(Refusal::new(Code::Invalid, message));
+            }
+            for receipt in each.each_receipt() {
                 items.extend(LeaseId::from_receipt(receipt, self.state.epoch).map(|lease| Item {
                     lease,
                     action,
@@ -151,7 +150,7 @@ impl Engine {
                 (Some(Outcome::Held), Action::End(ending)) if counts => {
                     ended.push((checkpoint.end(index, ending.outcome()), ending));
                     for send in sends(&settle.settlements[item.settlement]) {
-                        self.store_send(send.clone(), seen, now);
+                        self.store_send(send, seen, now);
                     }
                     Status::Ok
                 }
@@ -181,7 +180,7 @@ fn action(settlement: &wire::Settlement) -> Result<Action<'_>, Refusal> {
     let delay = |ms| limits::delay("the delay", ms);
     let ending = match &settlement.action {
         Some(Ack(ack)) if ack.sends.is_empty() => Ending::Acked,
-        Some(Ack(_)) if settlement.receipts.len() == 1 => Ending::AckedWithSends,
+        Some(Ack(_)) if settlement.receipts.len() == Receipt::BYTES => Ending::AckedWithSends,
         Some(Ack(_)) => {
             return Err(Refusal::new(Code::Invalid, "an ack that carries sends has exactly one receipt"));
         }

@@ -56,7 +56,7 @@ impl Engine {
             }
             let found = pending::message(&self.rows, topic_id, id)
                 .and_then(|found| found.ok_or_else(|| pending::missing(&Timers::Messages.of(topic_id, id))));
-            *bytes += found.as_ref().map_or(0, |found| found.message.weight()).max(LEAST_BYTES);
+            *bytes += found.as_ref().map_or(0, |found| found.message.view().weight()).max(LEAST_BYTES);
             let PendingMessage { message, sent_at_ms } = match found {
                 Err(error @ StoreError::Damaged(_)) => {
                     tracing::error!(%error, "message {id:016x} cannot be delivered, and stays scheduled");
@@ -68,7 +68,7 @@ impl Engine {
             let state = Pending {
                 due_ms: Some(time),
                 key: message.key.clone(),
-                bytes: run::size(&message),
+                bytes: run::size(&message.view()),
                 ..Default::default()
             };
             topic.pending.remove(&mut self.rows, id, &state);
@@ -77,7 +77,7 @@ impl Engine {
             self.rows.put(Family::Index, keys::moved(topic_id, id), &Moved { turn, committed: message.hold });
             let log = topic.log_for(&message, &mut queues);
             let arrival = Arrival { turn, ready_at_ms: now.wall_ms, origin: Some(Origin { id, sent_at_ms }) };
-            self.log.append(&mut self.rows, topic, log, arrival, message);
+            self.log.append(&mut self.rows, topic, log, arrival, &message.view());
         }
         Ok(None)
     }

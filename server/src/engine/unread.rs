@@ -110,7 +110,7 @@ impl Picks {
         self.count
     }
 
-    pub fn spans(&self) -> impl Iterator<Item = Span> {
+    pub fn spans(&self) -> impl Iterator<Item = Span> + Clone {
         self.pieces.iter().map(|piece| piece.span)
     }
 }
@@ -189,42 +189,54 @@ impl Picks {
         epoch: u64,
         isolates: bool,
     ) -> Read {
-        let checkpoint = CheckpointId(popped.fence);
-        let indexes = self.pieces.iter().flat_map(|piece| (piece.index..).take(piece.span.count as usize));
-        let receipts: Vec<_> = indexes.map(|index| LeaseId { checkpoint, index }.receipt(epoch)).collect();
-        let (mut receipts, mut settlements) = (Bytes::from(receipts.into_flattened()), Vec::new());
-        popped.deliveries.reserve_exact(self.count as usize);
-        for (_, span, message) in self.messages(bodies) {
-            let receipt = receipts.split_to(Receipt::BYTES);
-            match message {
-                Ok((origin, message)) => popped.deliveries.push(wire::Delivery {
-                    id: origin.id,
-                    receipt,
-                    attempt: span.attempt,
-                    queue: span.queue,
-                    sent_at_ms: origin.sent_at_ms,
-                    message: Some(message),
-                    suspect: isolates && span.is_suspect(popped.max_attempts),
-                }),
-                Err(error) => {
-                    let run = self
-                        .runs
-                        .iter()
-                        .find(|run| run.id.log == span.log() && run.offsets().contains(&span.offset));
-                    let offsets = run.map_or(span.offset..span.end(), |run| run.offsets());
-                    let error = damage::named(error, topic, span.log(), offsets).to_string();
-                    let action = Some(Action::Reject(wire::Reject { error: error.clone() }));
-                    if settlements.last().is_none_or(|last: &wire::Settlement| last.action != action) {
-                        tracing::error!(%error, "popped messages become dead letters");
+        let (checkpoint, count) = (CheckpointId(popped.fence), self.count as usize);
+        let (mut packer, mut receipts) = (wire::Packer::with_capacity(count), Vec::with_capacity(count));
+        let mut all = wire::Deliveries {
+            ids: Vec::with_capacity(count),
+            sent_at_ms: Vec::with_capacity(count),
+            ..Default::default()
+        };
+        let mut settlements = Vec::new();
+        for piece in &self.pieces {
+            let (run, span, before) = (&self.runs[piece.run], piece.span, all.ids.len());
+            for (index, offset) in (piece.index..).zip(span.offset..span.end()) {
+                let receipt = LeaseId { checkpoint, index }.receipt(epoch);
+                let bodies = bodies[piece.run].as_ref().map_err(StoreError::clone);
+                match bodies.and_then(|bodies| run.pack(offset, bodies, &mut packer)) {
+                    Ok(origin) => {
+                        all.ids.push(origin.id);
+                        all.sent_at_ms.push(origin.sent_at_ms);
+                        receipts.push(receipt);
                     }
-                    settlements.push(wire::Settlement { receipts: vec![receipt], action });
+                    Err(error) => {
+                        let error = damage::named(error, topic, span.log(), run.offsets()).to_string();
+                        reject(receipt, error, &mut settlements);
+                    }
                 }
             }
+            all.attempts.resize(all.ids.len(), span.attempt);
+            all.queues.resize(all.ids.len(), span.queue);
+            if isolates && span.is_suspect(popped.max_attempts) {
+                all.suspects.extend(before as u32..all.ids.len() as u32);
+            }
         }
-        let popped = if popped.deliveries.is_empty() { wire::Popped::pop_again() } else { popped };
+        if all.ids.is_empty() {
+            popped = wire::Popped::pop_again();
+        } else {
+            (all.messages, all.receipts) = (Some(packer.finish()), receipts.into_flattened().into());
+            popped.deliveries = Some(all.into());
+        }
         Read {
             answer: Answer::Popped(popped),
             rejects: (!settlements.is_empty()).then_some(wire::Settle { settlements }),
         }
     }
+}
+
+fn reject(receipt: [u8; Receipt::BYTES], error: String, settlements: &mut Vec<wire::Settlement>) {
+    let settlement = wire::Settlement::new(Action::Reject(wire::Reject { error: error.clone() }), [receipt]);
+    if settlements.last().is_none_or(|last| last.action != settlement.action) {
+        tracing::error!(%error, "popped messages become dead letters");
+    }
+    settlements.push(settlement);
 }

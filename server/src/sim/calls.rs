@@ -29,9 +29,7 @@ pub fn reject(error: &str) -> Action {
 }
 
 pub fn ack_and_send(topic: &str, messages: impl IntoIterator<Item = wire::Message>) -> Action {
-    Action::Ack(wire::Ack {
-        sends: vec![wire::Send { topic: topic.into(), messages: messages.into_iter().collect() }],
-    })
+    Action::Ack(wire::Ack { sends: vec![wire::Send::new(topic, messages)] })
 }
 
 pub fn dead(action: wire::DeadAction) -> wire::Dead {
@@ -47,7 +45,7 @@ pub fn message(body: impl ToString) -> wire::Message {
 }
 
 pub fn send(messages: impl IntoIterator<Item = wire::Message>) -> Call {
-    Call::Send(wire::Send { topic: "t".into(), messages: messages.into_iter().collect() })
+    Call::Send(wire::Send::new("t", messages))
 }
 
 pub fn keyed(key: impl ToString, body: impl ToString) -> wire::Message {
@@ -87,7 +85,7 @@ pub fn pop(max: u32, invisible: Duration) -> wire::Pop {
 }
 
 pub fn settle(action: Action, receipts: impl IntoIterator<Item = Bytes>) -> Call {
-    let settlement = wire::Settlement { receipts: receipts.into_iter().collect(), action: Some(action) };
+    let settlement = wire::Settlement::new(action, receipts);
     Call::Settle(wire::Settle { settlements: vec![settlement] })
 }
 
@@ -148,7 +146,7 @@ pub fn names(names: &[&str]) -> Option<wire::Names> {
 
 /// As the broker gives it back.
 pub fn summed(message: wire::Message) -> wire::Message {
-    wire::Message { checksum: Some(message.body_checksum()), ..message }
+    wire::Message { checksum: Some(message.view().body_checksum()), ..message }
 }
 
 pub fn delete_topic(topic: &str) -> Call {
@@ -162,12 +160,16 @@ pub fn delete_group(topic: &str, group: &str) -> Call {
 pub fn bodies(deliveries: &[wire::Delivery]) -> Vec<String> {
     deliveries
         .iter()
-        .map(|delivery| String::from_utf8(delivery.message.clone().unwrap().body.into()).unwrap())
+        .map(|delivery| String::from_utf8(delivery.message.body.clone().into()).unwrap())
         .collect()
 }
 
 pub fn receipts(deliveries: &[wire::Delivery]) -> Vec<Bytes> {
     deliveries.iter().map(|delivery| delivery.receipt.clone()).collect()
+}
+
+pub fn receipts_in(settlement: &wire::Settlement) -> impl Iterator<Item = Bytes> + Clone {
+    settlement.each_receipt().map(|receipt| receipt.to_wire().to_vec().into())
 }
 
 pub fn popped(answer: Answer) -> wire::Popped {
@@ -230,7 +232,7 @@ impl Sim {
         loop {
             let popped = popped(self.call(Call::Pop(pop.clone())));
             if !popped.again {
-                return popped.deliveries;
+                return popped.rows();
             }
         }
     }

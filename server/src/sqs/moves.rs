@@ -234,24 +234,23 @@ impl Mover {
         let pop =
             wire::Pop { topic: self.source.clone(), max, invisible_ms: Some(30_000), ..Default::default() };
         let popped: wire::Popped = calls.call(Call::Pop(pop)).await?;
-        if popped.deliveries.is_empty() {
+        let deliveries = popped.rows();
+        if deliveries.is_empty() {
             return Ok(popped.again.then_some(0));
         }
-        let count = popped.deliveries.len() as u64;
-        self.move_batch(task, popped.deliveries).await?;
+        let count = deliveries.len() as u64;
+        self.move_batch(task, deliveries).await?;
         Ok(Some(count))
     }
 
     async fn move_batch(&self, task: &Task, deliveries: Vec<wire::Delivery>) -> Result<(), Error> {
-        let receipts = deliveries.iter().map(|delivery| delivery.receipt.clone()).collect();
+        let receipts = deliveries.iter().map(|delivery| &delivery.receipt);
+        let release = wire::Settlement::new(Action::Release(wire::Release::default()), receipts);
         let moving = async {
             let mut settlements = Vec::new();
             for wire::Delivery { receipt, message, .. } in deliveries {
-                let sends = vec![self.send_for(task, message.unwrap_or_default()).await?];
-                settlements.push(wire::Settlement {
-                    receipts: vec![receipt],
-                    action: Some(Action::Ack(wire::Ack { sends })),
-                });
+                let sends = vec![self.send_for(task, message).await?];
+                settlements.push(wire::Settlement::new(Action::Ack(wire::Ack { sends }), [receipt]));
             }
             let settled: wire::Settled =
                 self.calls.another().call(Call::Settle(wire::Settle { settlements })).await?;
@@ -262,8 +261,7 @@ impl Mover {
         };
         let moved = moving.await;
         if moved.is_err() {
-            let settlements =
-                vec![wire::Settlement { receipts, action: Some(Action::Release(wire::Release::default())) }];
+            let settlements = vec![release];
             let _ =
                 self.calls.another().call::<wire::Settled>(Call::Settle(wire::Settle { settlements })).await;
         }
@@ -279,7 +277,7 @@ impl Mover {
             .await?
             .ok_or_else(|| invalid(format!("there is no queue {}", quoted(&topic))))?;
         message.properties.retain(|name, _| !name.starts_with(origin::PREFIX));
-        Ok(wire::Send { topic, messages: vec![wire::Message { dedup_id: None, ..message }] })
+        Ok(wire::Send::new(topic, [wire::Message { dedup_id: None, ..message }]))
     }
 
     async fn save(&mut self, task: &Task) -> Result<(), Error> {

@@ -63,8 +63,7 @@ impl Context<'_> {
         of_system: &[&str],
         wanted: &[&str],
     ) -> Value {
-        let (handle, mut message) =
-            (Handle::text(&queue.name, &delivery), delivery.message.unwrap_or_default());
+        let (handle, mut message) = (Handle::text(&queue.name, &delivery), delivery.message);
         let body = match str::from_utf8(&message.body) {
             Ok(text) if text.chars().all(is_allowed) => text.to_owned(),
             _ => {
@@ -140,8 +139,8 @@ async fn pop_until(
             Err(refusal) if refusal.code() == Code::GroupFull && is_long => Default::default(),
             popped => popped?,
         };
-        if !popped.deliveries.is_empty() || (!popped.again && left_ms == 0) {
-            return Ok(popped.deliveries);
+        if popped.deliveries.is_some() || (!popped.again && left_ms == 0) {
+            return Ok(popped.rows());
         }
         step += u16::from(popped.again && wait_ms == 0);
         waits = !popped.again;
@@ -154,10 +153,8 @@ async fn settle(
     deliveries: &[wire::Delivery],
     action: Action,
 ) -> Result<wire::Settled, Refusal> {
-    let receipts = deliveries.iter().map(|delivery| delivery.receipt.clone()).collect();
+    let receipts = deliveries.iter().map(|delivery| &delivery.receipt);
     calls
-        .call(Call::Settle(wire::Settle {
-            settlements: vec![wire::Settlement { receipts, action: Some(action) }],
-        }))
+        .call(Call::Settle(wire::Settle { settlements: vec![wire::Settlement::new(action, receipts)] }))
         .await
 }

@@ -49,10 +49,9 @@ impl Context<'_> {
         queue: &Queue,
         mut entries: Vec<Result<Outgoing, Error>>,
     ) -> Result<Vec<Result<Value, Error>>, Error> {
-        let messages =
-            entries.iter_mut().flatten().map(|outgoing| std::mem::take(&mut outgoing.message)).collect();
-        let sent: wire::Sent =
-            self.calls.once(0, Call::Send(wire::Send { topic: queue.name.clone(), messages })).await?;
+        let messages = entries.iter_mut().flatten().map(|outgoing| std::mem::take(&mut outgoing.message));
+        let send = wire::Send::new(&queue.name, messages);
+        let sent: wire::Sent = self.calls.once(0, Call::Send(send)).await?;
         for (index, Outgoing { digests, .. }) in (0..).zip(entries.iter_mut().flatten()) {
             let first = sent.duplicates.iter().find(|duplicate| duplicate.index == index);
             let id = first.map_or(sent.first_id + u64::from(index), |duplicate| duplicate.id);
@@ -92,7 +91,7 @@ impl Context<'_> {
         message.properties.extend(of_system.into_trace().map(|trace| (message::TRACE.into(), trace)));
         deduplicate(queue, label(input, "MessageDeduplicationId")?, &mut message)?;
         // Or the engine would refuse the whole batch.
-        limits::message(&message, self.calls.broker.rules.max_body_bytes, wall_ms())?;
+        limits::message(&message.view(), self.calls.broker.rules.max_body_bytes, wall_ms())?;
         Ok(Outgoing { message, bytes, digests })
     }
 }

@@ -128,7 +128,7 @@ impl Context<'_> {
         entries: Vec<Result<(Handle, Action), Error>>,
     ) -> Result<Vec<Result<(u64, Status), Error>>, Error> {
         let settlement = |(handle, action): &(Handle, Action)| wire::Settlement {
-            receipts: vec![handle.receipt.clone()],
+            receipts: handle.receipt.clone(),
             action: Some(action.clone()),
         };
         let settlements = entries.iter().flatten().map(settlement).collect();

@@ -10,9 +10,9 @@ const TRAILER_BYTES: usize = 1 + size_of::<u32>();
 const ZSTD_LEVEL: i32 = 1;
 
 /// Bodies that compression does not make smaller are stored as they are.
-pub fn pack(bodies: &[Bytes], wanted: Compression) -> Bytes {
-    let mut plain = Vec::with_capacity(bodies.iter().map(Bytes::len).sum::<usize>() + TRAILER_BYTES);
-    bodies.iter().for_each(|body| plain.extend_from_slice(body));
+pub fn pack<'a>(bodies: impl Iterator<Item = &'a [u8]> + Clone, wanted: Compression) -> Bytes {
+    let mut plain = Vec::with_capacity(bodies.clone().map(<[u8]>::len).sum::<usize>() + TRAILER_BYTES);
+    bodies.for_each(|body| plain.extend_from_slice(body));
     let compressed = match wanted {
         Compression::None => None,
         Compression::Lz4 => Some(lz4_flex::compress(&plain)),

@@ -149,11 +149,8 @@ async fn a_token_is_not_given_the_answer_to_anothers_request() -> Result<()> {
         &with_same_id(Call::CreateToken(wire::CreateToken { name: "new".into(), rights }))?,
     )
     .await?;
-    let answer = raw::exchange(
-        &other,
-        &with_same_id(Call::Send(wire::Send { topic: "t".into(), messages: vec![Default::default()] }))?,
-    )
-    .await?;
+    let answer =
+        raw::exchange(&other, &with_same_id(Call::Send(wire::Send::new("t", [Default::default()])))?).await?;
     assert!(matches!(answer, Answer::Sent(_)), "{answer:?}");
     Ok(())
 }

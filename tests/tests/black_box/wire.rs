@@ -8,7 +8,7 @@ use popq_protocol::{
 use super::{raw::*, *};
 
 fn send() -> Vec<u8> {
-    framed(Call::Send(wire::Send { topic: "t".into(), messages: vec![Default::default(); 2] }))
+    framed(Call::Send(wire::Send::new("t", vec![Default::default(); 2])))
 }
 
 #[tokio::test]
@@ -23,8 +23,9 @@ async fn a_malformed_frame_ends_only_its_own_stream() -> Result<()> {
     });
     broker.stats_when("t", |stats| stats.waiting == 1).await?;
 
-    // Without its last message this is still a valid send, but for its length.
-    let cut_short = &send()[..send().len() - 2];
+    // What comes is a valid send, but less than its prefix says.
+    let cut_short = &mut send()[..];
+    cut_short[frame::PREFIX_BYTES - 1] += 2;
     let short_id = frame::encode(&wire::Request {
         id: vec![1].into(),
         call: Some(Call::ListTopics(Default::default())),

@@ -46,14 +46,14 @@ impl Model {
             _ => panic!("a pop got {reply:?}"),
         };
         self.view(&pop.topic, name, when).check_choice(pop, &popped, reply.is_err());
-        for delivery in &popped.deliveries {
+        for delivery in &popped.rows() {
             self.lease(pop, popped.fence, delivery, when);
         }
-        if !popped.deliveries.is_empty() {
+        if !popped.rows().is_empty() {
             assert!(popped.fence > self.last_fence, "the fencing number did not grow");
             self.last_fence = popped.fence;
         }
-        !popped.deliveries.is_empty()
+        !popped.rows().is_empty()
     }
 
     fn lease(&mut self, pop: &wire::Pop, fence: u64, delivery: &wire::Delivery, when: During) {
@@ -66,7 +66,7 @@ impl Model {
         (message.receipt, message.waits, message.turn) = (Some(delivery.receipt.clone()), None, (id, 0));
         message.fresh = false;
         assert_eq!(
-            (delivery.attempt, delivery.suspect, delivery.message.as_ref()),
+            (delivery.attempt, delivery.suspect, Some(&delivery.message)),
             (message.attempt, suspect, topic.messages.get(&id))
         );
         assert_eq!((*topic.queue_of.entry(id).or_insert(queue), pop.queue.unwrap_or(queue)), (queue, queue));
@@ -92,20 +92,19 @@ impl Model {
 
     pub(super) fn pop_again(&self, first: &wire::Popped, reply: &Reply, when: During) -> bool {
         let Ok(Some(Answer::Popped(again))) = reply else { panic!("a repeated pop got {reply:?}") };
-        assert_eq!(again.again, again.deliveries.is_empty());
+        let (given, given_again) = (first.rows(), again.rows());
+        assert_eq!(again.again, given_again.is_empty());
         assert!(
-            again.deliveries.iter().all(|delivery| first.deliveries.contains(delivery)),
+            given_again.iter().all(|delivery| given.contains(delivery)),
             "a repeated pop got other leases"
         );
         // One of them was settled and trimmed before the bodies were read. So the first reply had come.
-        if again.again
-            && first.deliveries.iter().any(|delivery| self.being_settled.contains(&delivery.receipt))
-        {
+        if again.again && given.iter().any(|delivery| self.being_settled.contains(&delivery.receipt)) {
             return false;
         }
-        for delivery in &first.deliveries {
+        for delivery in &given {
             let lease = &self.leases[&delivery.receipt];
-            match again.deliveries.contains(delivery) {
+            match given_again.contains(delivery) {
                 true => {
                     assert!(lease.ended.is_none() && lease.fence == again.fence, "{lease:?} is given again")
                 }
@@ -126,10 +125,9 @@ impl Model {
         when: During,
     ) -> bool {
         let Ok(Some(Answer::Settled(settled))) = reply else { panic!("a settle got {reply:?}") };
-        let asked = settle
-            .settlements
-            .iter()
-            .flat_map(|each| each.receipts.iter().map(|receipt| (receipt, each.action.as_ref().unwrap())));
+        let asked = settle.settlements.iter().flat_map(|each| {
+            crate::sim::calls::receipts_in(each).map(|receipt| (receipt, each.action.as_ref().unwrap()))
+        });
         assert_eq!(asked.clone().count(), settled.statuses.len());
         for ((receipt, action), status) in asked.zip(settled.statuses()) {
             let wanted = match action {
@@ -139,7 +137,7 @@ impl Model {
                 Action::Reject(_) => Some(End::Rejected),
                 Action::Extend(_) => None,
             };
-            let lease = self.leases.get_mut(receipt).unwrap();
+            let lease = self.leases.get_mut(&receipt).unwrap();
             if let Some((end, at)) = lease.ended {
                 let happened =
                     wanted == Some(end) || (wanted, end) == (Some(End::Acked), End::AckedWithSends);
@@ -156,7 +154,7 @@ impl Model {
                 _ if status == Status::LeaseLost => group.revive(lease, when.to),
                 Action::Ack(ack) => {
                     group.ack(lease, wanted.unwrap(), when);
-                    self.forwarded += ack.sends.iter().map(|send| send.messages.len() as u64).sum::<u64>();
+                    self.forwarded += ack.sends.iter().map(|send| send.batch().count() as u64).sum::<u64>();
                 }
                 Action::Release(release) => group.release(lease, ms(release.delay_ms), when),
                 Action::Nack(nack) => {

@@ -79,10 +79,10 @@ impl View<'_> {
 
     /// A pop takes as many as it may, in turn.
     pub fn check_choice(&self, pop: &wire::Pop, popped: &wire::Popped, said_full: bool) {
-        let (group, count) = (self.group, popped.deliveries.len() as u64);
+        let (group, count) = (self.group, popped.rows().len() as u64);
         assert!(count <= u64::from(pop.max), "too many");
         let mut reached = Rank::default();
-        for delivery in &popped.deliveries {
+        for delivery in &popped.rows() {
             let (least, most) = self.rank(delivery.id);
             // It may have been freed in the middle of the pop: when a message of its key was dropped,
             // or got in line again after a change of `per_key`.
@@ -110,7 +110,7 @@ impl View<'_> {
         }
         for &id in group.unacked.keys().filter(|&&id| self.topic.offers(pop, id) && self.rank(id).1 < reached)
         {
-            let taken = || popped.deliveries.iter().any(|delivery| delivery.id == id);
+            let taken = || popped.deliveries.as_ref().is_some_and(|all| all.ids.contains(&id));
             assert!(taken() || !self.is_certainly_ready(id), "message {id} is ready and was passed over");
         }
     }

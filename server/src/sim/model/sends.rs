@@ -63,7 +63,8 @@ impl Model {
         let Ok(Some(Answer::Sent(sent))) = reply else { panic!("a send got {reply:?}") };
         let topic = self.topics.entry(send.topic.clone()).or_default();
         assert!(sent.first_id > topic.last_id, "ids do not grow");
-        for ((index, id), message) in (0..).zip(sent.first_id..).zip(&send.messages) {
+        let messages = Vec::from_iter(send.batch().iter().map(|message| message.to_message()));
+        for ((index, id), message) in (0..).zip(sent.first_id..).zip(&messages) {
             assert!(self.ids.insert(id), "an id is used again");
             topic.last_id = id;
             let first = message.dedup_id.as_ref().and_then(|dedup_id| topic.dedup.get(dedup_id));

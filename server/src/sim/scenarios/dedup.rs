@@ -54,7 +54,7 @@ fn the_sends_of_acks_are_checked_too_and_a_lost_lease_uses_up_no_id() {
     let batch = broker.pop(3, secs(60));
     broker.settle(RELEASE, &batch[0]);
     let settlements = batch.iter().zip(bodies(&batch)).map(|(lease, body)| wire::Settlement {
-        receipts: vec![lease.receipt.clone()],
+        receipts: lease.receipt.clone(),
         action: Some(ack_and_send("t", [with_id("x", &format!("from {body}"))])),
     });
     broker.call(Call::Settle(wire::Settle { settlements: settlements.collect() }));

@@ -63,7 +63,7 @@ fn backoff_doubles_from_a_second_to_ten_minutes_and_the_sixteenth_failure_is_the
     let letter = dead_page(&mut broker, dead(DeadAction::List)).letters.remove(0);
     assert_eq!(
         (letter.id, letter.attempts, letter.error, letter.message),
-        (last.id, 16, "é".repeat(1024), last.message)
+        (last.id, 16, "é".repeat(1024), Some(last.message))
     );
     assert_eq!((broker.stats().dead, broker.stats().retrying), (1, 0));
 }

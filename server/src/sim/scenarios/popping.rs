@@ -25,7 +25,7 @@ fn a_message_arrives_as_it_was_sent() {
     broker.crash(secs(7));
 
     let batch = broker.pop(9, secs(5));
-    assert!(batch.iter().map(|delivery| delivery.message.as_ref().unwrap()).eq(&sent));
+    assert!(batch.iter().map(|delivery| &delivery.message).eq(&sent));
     assert!(batch.iter().map(|delivery| delivery.id).eq(first_id..first_id + 3));
     assert_eq!(batch[2].sent_at_ms, 1_800_000_000_000);
 }
@@ -71,7 +71,7 @@ fn a_reply_stays_within_a_frame() {
 
     let first = broker.call(Call::Pop(pop(9, secs(5))));
     assert!(popq_protocol::frame::encode(&wire::Reply { answer: Some(first.clone()) }).is_ok());
-    assert_eq!((popped(first).deliveries.len(), broker.pop(9, secs(5)).len()), (3, 2));
+    assert_eq!((popped(first).rows().len(), broker.pop(9, secs(5)).len()), (3, 2));
 }
 
 #[test]
@@ -98,7 +98,16 @@ fn a_call_past_a_limit_makes_and_stores_nothing() {
             "message 2 of 2: the body's size in bytes is 4194305; the limit is 4194304",
         ),
         (send(vec![message(""); 4097]), Code::Limit, "is 4097; the limit is 4096"),
-        (Call::Send(wire::Send { topic: "a/b".into(), messages: vec![] }), Code::Invalid, "holds '/'"),
+        (Call::Send(wire::Send::new("a/b", [])), Code::Invalid, "holds '/'"),
+        (
+            Call::Send(wire::Send {
+                topic: "t".into(),
+                messages: Some(wire::Batch { bodies: "a".into(), sizes: vec![1, 1], ..Default::default() }),
+            }),
+            Code::Invalid,
+            "malformed batch: its sizes add up to 2 bytes, and its bodies have 1",
+        ),
+        (settle(ACK, [vec![0; 16 + 15].into()]), Code::Invalid, "malformed receipt: it has 15 bytes, not 16"),
         (Call::Pop(pop(0, secs(5))), Code::Limit, "is 0; it must be from 1 to 4096"),
         (Call::Pop(pop(1, secs(12 * 3600 + 1))), Code::Limit, "is 12h 1s"),
         (Call::Pop(wire::Pop { wait_ms: 300_001, ..pop(1, secs(5)) }), Code::Limit, "the wait"),

@@ -33,8 +33,7 @@ fn dead_letters_move_once_in_order_and_say_where_they_are_from() {
 
     let moved = pop_moved(&mut broker);
     assert_eq!(bodies(&moved), ["9", "0", "1", "2", "3", "4", "5", "6", "7", "8"]);
-    let property =
-        |name: &str| moved[0].message.as_ref().unwrap().properties[&format!("popq.dead.{name}")].clone();
+    let property = |name: &str| moved[0].message.properties[&format!("popq.dead.{name}")].clone();
     assert_eq!(["topic", "error", "id"].map(property), ["t", "bad", &format!("{:016x}", batch[9].id)]);
     assert_eq!((broker.stats().dead, broker.store.count(Family::Dead)), (0, 0));
 }

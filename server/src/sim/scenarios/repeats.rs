@@ -22,13 +22,10 @@ fn a_repeated_pop_gets_those_of_its_leases_that_are_still_held() {
     broker.crash(secs(1));
 
     let second = popped(broker.request(1, call.clone()));
-    assert_eq!(
-        (&second.deliveries, second.fence, second.invisible_ms),
-        (&first.deliveries, first.fence, 54_000)
-    );
-    broker.settle(ACK, &first.deliveries[0]);
-    assert_eq!(popped(broker.request(1, call.clone())).deliveries, first.deliveries[1..]);
-    broker.settle(ACK, &first.deliveries[1]);
+    assert_eq!((&second.rows(), second.fence, second.invisible_ms), (&first.rows(), first.fence, 54_000));
+    broker.settle(ACK, &first.rows()[0]);
+    assert_eq!(popped(broker.request(1, call.clone())).rows(), first.rows()[1..]);
+    broker.settle(ACK, &first.rows()[1]);
     assert_eq!(popped(broker.request(1, call)), wire::Popped::pop_again());
     assert_eq!(broker.stats().ready, 1);
 }

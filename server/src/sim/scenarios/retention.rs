@@ -88,7 +88,10 @@ fn a_dead_letter_outlives_its_run_and_holds_nothing_else() {
 
     let Answer::DeadPage(page) = broker.call(Call::Dead(dead(wire::DeadAction::List))) else { panic!() };
     assert!(
-        page.letters.iter().map(|letter| &letter.message).eq(batch[1..].iter().map(|lease| &lease.message))
+        page.letters
+            .iter()
+            .map(|letter| letter.message.as_ref())
+            .eq(batch[1..].iter().map(|lease| Some(&lease.message)))
     );
     broker.call(Call::Dead(wire::Dead { max: 1, ..dead(wire::DeadAction::Redrive) }));
     broker.call(Call::Dead(dead(wire::DeadAction::Purge)));

@@ -18,10 +18,7 @@ fn a_message_is_ready_just_after_its_time_and_keeps_its_id_and_labels() {
     broker.advance(ms(1));
     assert_eq!(broker.woken, [waiter].into());
     let delivery = broker.pop_one(secs(5));
-    assert_eq!(
-        (delivery.id, delivery.sent_at_ms, delivery.message),
-        (id, 1_800_000_000_000, Some(summed(sent)))
-    );
+    assert_eq!((delivery.id, delivery.sent_at_ms, delivery.message), (id, 1_800_000_000_000, summed(sent)));
 }
 
 #[test]
@@ -156,7 +153,7 @@ fn a_damaged_timer_stays_counted_and_holds_up_no_other() {
 fn a_backlog_of_timers_is_overtaken_by_no_send_of_its_key_and_delays_no_other_topic() {
     let mut broker = Sim::new();
     broker.call(send((0..100).map(|n| delayed(secs(1), keyed(n / 99, n)))));
-    broker.call(Call::Send(wire::Send { topic: "u".into(), messages: vec![delayed(secs(2), message(""))] }));
+    broker.call(Call::Send(wire::Send::new("u", [delayed(secs(2), message(""))])));
     broker.crash(secs(60));
     let stats = broker.submit(Call::Stats(wire::Stats::default()), None);
     broker.call(send([keyed(1, "fresh")]));

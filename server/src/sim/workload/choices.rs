@@ -34,7 +34,7 @@ impl World {
             }
         };
         let count = self.one_of(&[1, 1, 2, 5, 20]);
-        Call::Send(wire::Send { topic: topic.into(), messages: (0..count).map(|_| message(self)).collect() })
+        Call::Send(wire::Send::new(topic, (0..count).map(|_| message(self))))
     }
 
     fn due(&mut self) -> wire::Due {
@@ -166,7 +166,7 @@ impl World {
             if matches!(&action, Action::Ack(ack) if !ack.sends.is_empty()) {
                 receipts.truncate(1);
             }
-            wire::Settlement { receipts, action: Some(action) }
+            wire::Settlement::new(action, receipts)
         });
         Call::Settle(wire::Settle {
             settlements: settlements.filter(|settlement| !settlement.receipts.is_empty()).collect(),

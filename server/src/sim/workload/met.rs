@@ -16,12 +16,10 @@ impl World {
 
     pub fn meet_in(&mut self, reply: &Reply) {
         match reply {
-            Ok(Some(Answer::Popped(popped))) if popped.deliveries.iter().any(|delivery| delivery.suspect) => {
+            Ok(Some(Answer::Popped(popped))) if popped.rows().iter().any(|delivery| delivery.suspect) => {
                 self.meet("a suspect")
             }
-            Ok(Some(Answer::Popped(popped)))
-                if popped.deliveries.iter().any(|delivery| delivery.attempt > 1) =>
-            {
+            Ok(Some(Answer::Popped(popped))) if popped.rows().iter().any(|delivery| delivery.attempt > 1) => {
                 self.meet("a retry")
             }
             Ok(Some(Answer::DeadPage(page))) if !page.letters.is_empty() => self.meet("a dead letter"),

@@ -332,12 +332,10 @@ impl World {
                 }
             }
             match (reply, tried.call) {
-                (Ok(Some(Answer::Popped(popped))), _) => {
-                    self.held.extend(calls::receipts(&popped.deliveries))
-                }
+                (Ok(Some(Answer::Popped(popped))), _) => self.held.extend(calls::receipts(&popped.rows())),
                 (Ok(Some(Answer::Sent(sent))), Call::Send(send)) => {
                     let timed = (sent.first_id..)
-                        .zip(send.messages)
+                        .zip(&send.batch().labels)
                         .filter(|(_, message)| message.hold || message.due.is_some());
                     self.ids.extend([sent.first_id].into_iter().chain(timed.map(|(id, _)| id)));
                 }
@@ -365,7 +363,7 @@ impl World {
             .values()
             .filter_map(|tried| if let Call::Settle(settle) = &tried.call { Some(settle) } else { None });
         self.model.being_settled =
-            settles.flat_map(|settle| &settle.settlements).flat_map(|each| each.receipts.clone()).collect();
+            settles.flat_map(|settle| &settle.settlements).flat_map(calls::receipts_in).collect();
         std::mem::take(&mut self.broker.replies)
     }
 
