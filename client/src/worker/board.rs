@@ -1,7 +1,7 @@
 //! Where a worker's jobs are, and how many more it should pop.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque, hash_map::Entry},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -37,8 +37,8 @@ pub struct State {
     queued_bytes: usize,
     /// It waits until it can run alone.
     pub suspect: Option<Job>,
-    /// One job of each pop that may have unsettled ones.
-    pub pops: Vec<Job>,
+    /// Each [pop](Job::pop) that has unsettled jobs: one of its jobs, and how many those are.
+    pub pops: HashMap<usize, (Job, usize)>,
     /// The handlers that have not returned, even if their jobs were taken from them.
     busy_runners: usize,
     running: usize,
@@ -108,6 +108,11 @@ impl State {
         (wanted > 0).then_some((wanted, taken + wanted > free))
     }
 
+    /// When the first job in the queue must start.
+    pub fn next_start_by(&self) -> Option<Instant> {
+        self.queue.front().map(|&(_, start_by)| start_by)
+    }
+
     fn dequeue(&mut self) -> Option<Job> {
         let (job, _) = self.queue.pop_front()?;
         self.queued_bytes -= job.body().len();
@@ -122,7 +127,7 @@ impl Board {
             queue: VecDeque::new(),
             queued_bytes: 0,
             suspect: None,
-            pops: Vec::new(),
+            pops: HashMap::new(),
             busy_runners: 0,
             running: 0,
             verdicts: Vec::new(),
@@ -166,7 +171,7 @@ impl Board {
         if jobs.len() == wanted && state.queue.is_empty() && state.busy_runners < self.options.concurrency {
             state.pace.skip_wait(now);
         }
-        state.pops.extend(jobs.first().cloned());
+        state.pops.extend(jobs.first().map(|job| (job.pop(), (job.clone(), jobs.len()))));
         for job in jobs {
             if !job.delivery().suspect {
                 let start_by = job.delivery().half_gone_at.min(now + START_WITHIN);
@@ -320,6 +325,14 @@ impl Board {
         jobs.iter().for_each(|job| job.state().phase = Phase::Done);
         let mut state = self.state();
         count(&mut state.report);
+        for of_one in jobs.chunk_by(|a, b| a.pop() == b.pop()) {
+            if let Entry::Occupied(mut pop) = state.pops.entry(of_one[0].pop()) {
+                pop.get_mut().1 -= of_one.len();
+                if pop.get().1 == 0 {
+                    pop.remove();
+                }
+            }
+        }
         state.unsettled -= jobs.len();
         state.last_active = Instant::now();
         self.changed.notify_waiters();

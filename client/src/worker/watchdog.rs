@@ -12,14 +12,16 @@ use super::{
 };
 use crate::{Error, Settled, patience::pause_after};
 
-const WATCH_EVERY: Duration = Duration::from_millis(25);
+/// The watchdog looks no more often than this, and always this often under [`LeasePolicy::Strict`].
+const TICK: Duration = Duration::from_millis(25);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 /// A cancelled handler that has not stopped by then is blocking its thread. Its job is settled without it.
 pub const STOP_WITHIN: Duration = Duration::from_secs(1);
 
 impl Control {
     /// The jobs in the worker's hands whose state is as `wanted`.
     pub fn jobs(&self, wanted: impl Fn(&State) -> bool) -> Vec<Job> {
-        let pops = self.board.state().pops.clone();
+        let pops = Vec::from_iter(self.board.state().pops.values().map(|(job, _)| job.clone()));
         pops.iter().flat_map(|pop| pop.siblings(&wanted)).collect()
     }
 
@@ -35,7 +37,7 @@ impl Control {
         let (invisible, policy) = (self.board.options.invisible, self.board.options.policy);
         let is_live = |state: &State| state.phase != Phase::Done && !state.lost;
         loop {
-            self.rest((invisible / 10).min(Duration::from_millis(250))).await;
+            self.rest((invisible / 10).min(LONGEST_REST)).await;
             let now = Instant::now();
             if self.jobs(|state| is_live(state) && state.safe_until < now + invisible * 2 / 3).is_empty() {
                 continue;
@@ -67,13 +69,19 @@ impl Control {
     /// Never ends.
     pub async fn watch_jobs<T>(&self) -> T {
         let (board, options) = (&self.board, &self.board.options);
+        // Whatever begins during a rest of this length does not fall due before its end.
+        let longest = match options.policy {
+            LeasePolicy::Strict => TICK,
+            _ => (options.invisible / 4).min(options.timeout.unwrap_or(LONGEST_REST)).min(LONGEST_REST),
+        };
+        let mut rest = longest;
         loop {
-            self.rest(WATCH_EVERY).await;
+            self.rest(rest.max(TICK)).await;
             let now = Instant::now();
+            rest = longest;
             // A tick early, so that a strict handler has stopped by the deadline.
-            let is_unsafe = |state: &State| {
-                options.policy == LeasePolicy::Strict && state.safe_until <= now + WATCH_EVERY
-            };
+            let is_unsafe =
+                |state: &State| options.policy == LeasePolicy::Strict && state.safe_until <= now + TICK;
             for job in self.jobs(|state| matches!(state.phase, Phase::Running { .. })) {
                 let state = job.state();
                 let Phase::Running { since } = state.phase else { continue };
@@ -85,17 +93,15 @@ impl Control {
                         job.cancel(Verdict::nack(format_args!("timed out after {timeout:?}")))
                     }
                     (None, _) if is_unsafe => job.cancel(Verdict::RELEASE),
-                    _ => {}
+                    (Some(at), _) => rest = rest.min(at + STOP_WITHIN - now),
+                    (None, Some(timeout)) => rest = rest.min(timeout - (now - since)),
+                    (None, None) => {}
                 }
             }
 
-            // Only this thread adds pops, so none is added meanwhile.
-            let mut pops = board.state().pops.clone();
-            pops.retain(|pop| pop.siblings(|state| state.phase != Phase::Done).next().is_some());
             let mut state = board.state();
             board.give_back_stale(&mut state, now);
-            let finished = std::mem::replace(&mut state.pops, pops);
-            drop((state, finished));
+            rest = state.next_start_by().map_or(rest, |start_by| rest.min(start_by - now));
         }
     }
 }
