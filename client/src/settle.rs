@@ -83,19 +83,17 @@ impl Client {
         receipt: Receipt,
         sends: impl IntoIterator<Item = (impl Into<String>, impl Into<Message>)>,
     ) -> Result<Settled, Error> {
-        let sends = sends.into_iter().map(|(topic, message)| wire::Send {
-            topic: topic.into(),
-            messages: Some(Message::pack([&mut message.into()].into_iter(), 1)),
-        });
-        let sends: Vec<_> = sends.collect();
+        let sends = sends.into_iter().map(|(topic, message)| (topic.into(), message.into()));
+        let sends: Vec<(String, Message)> = sends.collect();
         let max_body_bytes = self.0.link.session(self.deadline()).await?.max_body_bytes;
         limits::at_most("the number of messages in one ack", sends.len(), limits::MAX_BATCH)
             .map_err(refused)?;
-        for send in &sends {
-            limits::name("topic", &send.topic)
-                .and(limits::messages(send.batch().iter(), max_body_bytes, crate::now_ms()))
-                .map_err(refused)?;
-        }
+        let checked = |(topic, mut message): (String, Message)| {
+            limits::name("topic", &topic)?;
+            limits::message(&message.view(), max_body_bytes, crate::now_ms())?;
+            Ok(wire::Send { topic, messages: Some(Message::pack([&mut message].into_iter(), 1)) })
+        };
+        let sends = sends.into_iter().map(checked).collect::<Result<_, _>>().map_err(refused)?;
         Ok(self.settle(vec![receipt], Action::Ack(wire::Ack { sends })).await?[0])
     }
 

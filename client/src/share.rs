@@ -79,7 +79,9 @@ impl<T: Shareable> Sharing<T> {
 }
 
 impl Client {
-    /// Only calls in the same lane share a request. The part must be valid, since a refusal fails all who share the request.
+    /// Only calls in the same lane share a request.
+    ///
+    /// The part must be valid, since a refusal fails all who share the request.
     pub(crate) async fn share<T: Shareable>(
         &self,
         name: &str,

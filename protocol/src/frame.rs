@@ -231,6 +231,18 @@ mod tests {
     }
 
     #[test]
+    fn properties_are_weighed_in_a_send_and_in_an_ack() {
+        use wire::{request::Call, settlement::Action};
+        let properties = (0..100).map(|n| (n.to_string(), String::new())).collect();
+        let send = wire::Send::new("t", [wire::Message { properties, ..Default::default() }]);
+        let ack = wire::Settlement::new(Action::Ack(wire::Ack { sends: vec![send.clone()] }), [[0; 16]]);
+        for call in [Call::Send(send), Call::Settle(wire::Settle { settlements: vec![ack] })] {
+            let request = wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec();
+            assert!(decoded_bytes(&request).unwrap() > 100 * 256);
+        }
+    }
+
+    #[test]
     fn sizes_count_when_they_come_one_by_one_too() {
         let nested = |tag, inner: Vec<u8>| {
             let mut outer = Vec::new();

@@ -312,11 +312,11 @@ mod tests {
     }
 
     #[test]
-    fn weight_bounds_a_delivery() {
-        let length = |messages: &[Message]| {
+    fn weights_bound_a_reply() {
+        let frame = |messages: Vec<Message>| {
             let count = messages.len();
             let deliveries = wire::Deliveries {
-                messages: Some(messages.iter().cloned().collect()),
+                messages: Some(messages.into_iter().collect()),
                 ids: vec![u64::MAX; count],
                 receipts: vec![1; 16 * count].into(),
                 attempts: vec![u32::MAX; count],
@@ -324,13 +324,19 @@ mod tests {
                 sent_at_ms: vec![u64::MAX; count],
                 suspects: vec![u32::MAX; count],
             };
-            wire::Popped { deliveries: Some(deliveries.into()), ..Default::default() }.encoded_len()
+            let popped = wire::Popped { deliveries: Some(deliveries.into()), ..Default::default() };
+            crate::frame::encode(&wire::Reply { answer: Some(wire::reply::Answer::Popped(popped)) })
         };
-        let (most, small) = (largest().view().weight(), Message { body: "a".into(), ..largest() });
-        assert!(most <= MAX_BATCH_WEIGHT && length(&[largest()]) <= most + 100);
-        for other in [small, Message::default()] {
-            let weight = other.view().weight();
-            assert!(length(&[largest(), other]) <= length(&[largest()]) + weight);
+        // Those of a stored message. It weighs them without its priority and checksum.
+        let labels = Message { body: Default::default(), due: None, hold: false, ..largest() };
+        let stored =
+            |labels: &Message| Message { priority: 0, checksum: None, ..labels.clone() }.encoded_len();
+        assert!(weight(MAX_BODY_BYTES, stored(&labels)) <= MAX_BATCH_WEIGHT);
+
+        let few = Message { properties: Default::default(), ..labels.clone() };
+        for (count, labels) in [(1, &labels), (900, &labels), (MAX_BATCH, &few)] {
+            let body = vec![0; MAX_BATCH_WEIGHT / count - weight(0, stored(labels))].into();
+            assert!(frame(vec![Message { body, ..labels.clone() }; count]).is_ok(), "{count}");
         }
     }
 }

@@ -69,7 +69,8 @@ impl Control {
     /// Never ends.
     pub async fn watch_jobs<T>(&self) -> T {
         let (board, options) = (&self.board, &self.board.options);
-        // Whatever begins during a rest of this length does not fall due before its end.
+        // What begins during a rest of this length does not fall due before its end, but for the jobs of a
+        // repeated pop whose lease is nearly over. Those may be given back late, and never start.
         let longest = match options.policy {
             LeasePolicy::Strict => TICK,
             _ => (options.invisible / 4).min(options.timeout.unwrap_or(LONGEST_REST)).min(LONGEST_REST),

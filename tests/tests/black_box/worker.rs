@@ -350,3 +350,24 @@ async fn a_suspect_does_not_idle_a_worker_for_as_long_as_its_longest_job() -> Re
     assert_eq!(broker.stats_when("t", |stats| stats.acked == 1).await?.dead, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_worker_keeps_a_pop_in_memory_only_until_its_last_job_is_settled() -> Result<()> {
+    let client = client_with(&["quick", "slow"], GroupSettings::default()).await?;
+    let ((bodies, mut started), go_on) = (mpsc::unbounded_channel(), Arc::new(Notify::new()));
+    let waiting = go_on.clone();
+    let _worker = tokio::spawn(worker(&client).concurrency(2).run(move |job| {
+        let (bodies, go_on) = (bodies.clone(), waiting.clone());
+        async move {
+            if job.text()? == "slow" {
+                bodies.send(job.body().clone())?;
+                go_on.notified().await;
+            }
+            Ok(())
+        }
+    }));
+    let body = started.recv().await.context("the worker has ended")?;
+    assert!(!body.is_unique());
+    go_on.notify_one();
+    eventually("the pop is freed", async || Ok(body.is_unique().then_some(()))).await
+}

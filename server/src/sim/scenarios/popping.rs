@@ -90,6 +90,8 @@ fn a_pop_of_scattered_messages_reads_a_bounded_number_of_runs() {
 #[test]
 fn a_call_past_a_limit_makes_and_stores_nothing() {
     let mut broker = Sim::new();
+    let batch = wire::Batch { bodies: "a".into(), sizes: vec![1, 1], ..Default::default() };
+    let uneven = wire::Send { topic: "t".into(), messages: Some(batch) };
     let oversized = message("x".repeat((4 << 20) + 1));
     for (call, code, cause) in [
         (
@@ -99,13 +101,11 @@ fn a_call_past_a_limit_makes_and_stores_nothing() {
         ),
         (send(vec![message(""); 4097]), Code::Limit, "is 4097; the limit is 4096"),
         (Call::Send(wire::Send::new("a/b", [])), Code::Invalid, "holds '/'"),
+        (Call::Send(uneven.clone()), Code::Invalid, "its sizes add up to 2 bytes, and its bodies have 1"),
         (
-            Call::Send(wire::Send {
-                topic: "t".into(),
-                messages: Some(wire::Batch { bodies: "a".into(), sizes: vec![1, 1], ..Default::default() }),
-            }),
+            settle(wire::settlement::Action::Ack(wire::Ack { sends: vec![uneven] }), [vec![0; 16].into()]),
             Code::Invalid,
-            "malformed batch: its sizes add up to 2 bytes, and its bodies have 1",
+            "malformed batch",
         ),
         (settle(ACK, [vec![0; 16 + 15].into()]), Code::Invalid, "malformed receipt: it has 15 bytes, not 16"),
         (Call::Pop(pop(0, secs(5))), Code::Limit, "is 0; it must be from 1 to 4096"),
