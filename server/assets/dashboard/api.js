@@ -78,7 +78,8 @@
  * @typedef {{key: string, blocked: number}} Key
  * @typedef {{now_ms: number, stats: Stats, settings: Settings, keys: Key[], keys_complete: boolean, workers_total: number, workers: Worker[]}} Group
  * @typedef {{error: string | null, count: number, last_died_at_ms: number, ids: string[]}} DeadError
- * @typedef {{complete: boolean, errors: DeadError[]}} Dead
+ * @typedef {{as_of: number, total: number, complete: boolean, errors: DeadError[]}} Dead
+ *   It covers `total` letters. A redrive that is given its `as_of` takes none that died later.
  * @typedef {{now_ms: number, topic: string, message: Message, groups: Whereabouts[]}} Shown
  * @typedef {{complete: boolean, messages: Message[]}} Found
  * @typedef {{node: number, addr: string, role: string, lag: number | null}} ClusterNode
@@ -204,8 +205,8 @@ export const message = (id) => get('message', { id });
 export const find = (topic, key) => get('find', { topic, key });
 /** @type {() => Promise<{nodes: ClusterNode[]}>} */
 export const nodes = () => call('nodes');
-/** @type {(name: GroupName, error: string | null) => Promise<{redriven: number, complete: boolean}>} */
-export const redrive = (name, error) => call('redrive', { ...name, error });
+/** @type {(name: GroupName, error: string | null, as_of: number) => Promise<{redriven: number, complete: boolean}>} */
+export const redrive = (name, error, as_of) => call('redrive', { ...name, error, as_of });
 /** @type {(name: GroupName, paused: boolean) => Promise<unknown>} */
 export const pause = (name, paused) => call('pause', { ...name, paused });
 /** @type {(name: GroupName) => Promise<unknown>} */

@@ -75,19 +75,22 @@ export function groupPage(app, query) {
   const retryNow = () => act(() => api.retryNow(name).then(() => 'Messages in backoff are ready again.'));
 
   /**
-   * @param {number} letters
-   * @param {string | null} error Null for all.
+   * The count and the fence come from one summary, so a later scan changes neither the question nor its effect.
+   * @param {api.Dead} summary
+   * @param {api.DeadError} [chosen] One of its errors. Without it, all its letters are meant.
    */
-  async function redrive(letters, error) {
+  async function redrive({ as_of, total }, chosen) {
+    const [letters, error] = chosen ? [chosen.count, chosen.error ?? ''] : [total, null];
     const explanation = [
       h('p', {}, `They go back to ${name.topic} / ${name.group} alone, behind what is ready, and start again at attempt 1.`),
       error !== null && h('pre', { tabindex: 0 }, errorText(error)),
+      h('p.quiet', {}, 'Letters that died after these were counted stay dead.'),
     ];
     if (busy || !(await confirmed(`Redrive ${plural(letters, 'dead letter')}?`, explanation, 'Redrive'))) return;
     // The button that has the focus is about to go.
     document.getElementById('dead-letters')?.focus();
     await act(async () => {
-      const { redriven, complete } = await api.redrive(name, error);
+      const { redriven, complete } = await api.redrive(name, error, as_of);
       // As many may die again at once, which leaves the count the same.
       scan = { of: '', endedAt: -Infinity, running: false };
       return `Redrove ${plural(redriven, 'dead letter')}.${complete ? '' : ' More may be left: redrive again for those.'}`;
@@ -104,23 +107,24 @@ export function groupPage(app, query) {
   /** @param {api.Group} group */
   function deadLetters({ stats, now_ms }) {
     if (!stats.dead) return card('Dead letters', null, remark('None.'));
-    const all = stats.may_manage && button('Redrive all', () => redrive(stats.dead, null));
-    if (typeof dead !== 'object') return card('Dead letters', all, remark(dead ? quoted(sentence(dead)) : 'Counting…'));
+    if (typeof dead !== 'object') return card('Dead letters', null, remark(dead ? quoted(sentence(dead)) : 'Counting…'));
+    const summary = dead;
+    const all = stats.may_manage && button('Redrive all', () => redrive(summary));
     /** @type {[string, string?][]} */
     const columns = [['Error', 'wide'], ['Count', 'number'], ['Last died', 'number'], ['Examples', 'examples']];
     if (stats.may_manage) columns.push(['Action', 'action']);
-    const rows = dead.errors.map(({ error, count: letters, last_died_at_ms, ids }) => ({
-      key: error ?? '',
+    const rows = summary.errors.map((tally) => ({
+      key: tally.error ?? '',
       cells: [
-        h('div.error', {}, errorText(error)),
-        count(letters),
-        relative(last_died_at_ms, now_ms),
-        h('div.ids', {}, ids.map(messageLink)),
-        ...(stats.may_manage ? [button('Redrive', () => redrive(letters, error ?? ''))] : []),
+        h('div.error', {}, errorText(tally.error)),
+        count(tally.count),
+        relative(tally.last_died_at_ms, now_ms),
+        h('div.ids', {}, tally.ids.map(messageLink)),
+        ...(stats.may_manage ? [button('Redrive', () => redrive(summary, tally))] : []),
       ],
     }));
-    const listed = dead.errors.reduce((sum, error) => sum + error.count, 0);
-    const partial = !dead.complete || (rows.length >= 100 && listed < stats.dead);
+    const listed = summary.errors.reduce((sum, tally) => sum + tally.count, 0);
+    const partial = !summary.complete || (rows.length >= 100 && listed < stats.dead);
     const rest = partial && remark(`These are ${count(listed)} of ${count(stats.dead)}. `, h('code', {}, 'popq dead list'), ' reads all.');
     return card('Dead letters', all, table(columns, rows), rest);
   }
