@@ -2,7 +2,7 @@
 
 import * as api from './api.js';
 import { Timeline } from './chart.js';
-import { h, quoted, render } from './dom.js';
+import { h, ignoreRepeatedClicks, quoted, render } from './dom.js';
 import { duration, sentence } from './format.js';
 import { groupPage } from './group.js';
 import { nodesPage } from './nodes.js';
@@ -266,4 +266,5 @@ addEventListener('keydown', (event) => {
 });
 document.addEventListener('visibilitychange', poll);
 systemIsDark.addEventListener('change', redraw);
+ignoreRepeatedClicks();
 route();
