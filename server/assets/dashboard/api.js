@@ -144,20 +144,40 @@ export function remember(name, value) {
 }
 
 export const session = () => recall(SESSION);
-export const signOut = () => remember(SESSION, null);
 
-/** @param {string} ticket From a link, or a profile's token. */
+/**
+ * Leaves alone a newer session, which another tab may just have stored.
+ * @param {string | null} ended
+ */
+export function forget(ended) {
+  if (session() === ended) remember(SESSION, null);
+}
+
+/** @param {string} ticket From a link, which works once, or a profile's token. */
 export async function signIn(ticket) {
   remember(SESSION, (await call('session', { ticket }, null)).session);
+}
+
+/**
+ * Ends a session on the broker, even if the tab is closed meanwhile. One that has already ended is no fault.
+ * @param {string} bearer
+ */
+export async function signOut(bearer) {
+  try {
+    await call('sign-out', {}, bearer, { keepalive: true, signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+  } catch (error) {
+    if (!(error instanceof ApiError && error.status === 401)) throw error;
+  }
 }
 
 /**
  * @param {string} path
  * @param {object} [body]
  * @param {string | null} [bearer]
+ * @param {RequestInit} [options]
  * @returns {Promise<any>}
  */
-async function call(path, body, bearer = session()) {
+async function call(path, body, bearer = session(), options = {}) {
   let response, text;
   try {
     response = await fetch(`api/${path}`, {
@@ -169,6 +189,7 @@ async function call(path, body, bearer = session()) {
       body: body && JSON.stringify(body),
       cache: 'no-store',
       signal: AbortSignal.timeout(body ? WRITE_TIMEOUT_MS : READ_TIMEOUT_MS),
+      ...options,
     });
     text = await response.text();
   } catch {

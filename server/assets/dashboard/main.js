@@ -53,6 +53,10 @@ let path = '/';
 let page = overviewPage(app, new URLSearchParams());
 let signingIn = false;
 let signInProblem = '';
+/** The ticket of the link that is signing in, or that began this session. @type {string | null} */
+let usedTicket = null;
+/** A sign-out that the broker has not confirmed. It has no problem while it is under way. @type {{session: string, problem: string} | null} */
+let signingOut = null;
 /** @type {{text: string, failed: boolean} | null} */
 let notice = null;
 let noticeTimer = 0;
@@ -80,7 +84,7 @@ async function poll() {
   } catch (error) {
     if (!(error instanceof api.ApiError)) throw error;
     if (mine !== polls) return;
-    if (error.status === 401) return signOut(error.message);
+    if (error.status === 401) return leave(error.message);
     outage = error.message;
     redraw();
     await page.leaderless?.refresh().catch(leaveToBanner);
@@ -123,11 +127,13 @@ async function signIn(ticket) {
   redraw();
   try {
     await api.signIn(ticket);
+    signingOut = null;
     notify(null);
   } catch (error) {
     if (!(error instanceof api.ApiError)) throw error;
-    // An old link is no reason to end a session that works.
-    if (session) notify({ text: sentence(error.message), failed: true });
+    usedTicket = null;
+    // A used or old link is no reason to end a session that works.
+    if (session) notify({ text: `${sentence(error.message)} You are still signed in as before.`, failed: true });
     else signInProblem = error.message;
   }
   signingIn = false;
@@ -135,9 +141,29 @@ async function signIn(ticket) {
   route();
 }
 
-function signOut(problem = '') {
-  api.signOut();
-  signInProblem = problem;
+/**
+ * The browser forgets the session first, so that a broker which is out of reach keeps nobody signed in.
+ * @param {string} ended
+ */
+async function signOut(ended) {
+  const mine = (signingOut = { session: ended, problem: '' });
+  leave();
+  try {
+    await api.signOut(ended);
+    if (signingOut === mine) signingOut = null;
+  } catch (error) {
+    if (!(error instanceof api.ApiError)) throw error;
+    mine.problem = error.message;
+  }
+  redraw();
+}
+
+/** Forgets the session, and goes back to the sign-in page. */
+function leave(problem = '') {
+  api.forget(session);
+  [signInProblem, usedTicket] = [problem, null];
+  // A notice tells of the session that has ended.
+  notice = null;
   followSession();
   route();
 }
@@ -160,8 +186,8 @@ function route() {
   const ticket = new URLSearchParams(location.hash.slice(1)).get('ticket');
   if (location.hash.startsWith('#ticket=') && ticket !== null) {
     history.replaceState(null, '', '#/');
-    void signIn(ticket);
-    return;
+    // A ticket works once, so one that is opened again is not posted again.
+    if (ticket !== usedTicket || !(signingIn || session)) return void signIn((usedTicket = ticket));
   }
   const [, wanted, query] = /^#?([^?]*)\??(.*)$/.exec(location.hash) ?? [];
   path = ROUTES.has(wanted) ? wanted : '/';
@@ -195,7 +221,7 @@ function headerView() {
       {},
       overview && h('span.quiet', {}, 'Token ', h('b', {}, quoted(overview.token.name))),
       h('button.plain', { onclick: toggleTheme }, isDark() ? 'Light theme' : 'Dark theme'),
-      session && h('button.plain', { onclick: () => signOut() }, 'Sign out'),
+      session && h('button.plain', { onclick: () => session && signOut(session) }, 'Sign out'),
     ),
   ];
 }
@@ -204,6 +230,21 @@ function bannerView() {
   // The age is hidden from screen readers, which would announce the alert anew every second.
   const age = h('span', { 'aria-hidden': 'true' }, ` What you see is ${duration(Math.max(1000, Date.now() - answeredAt))} old.`);
   return h('p', {}, h('b', {}, 'The broker is out of reach. '), quoted(sentence(outage)), ' Trying again.', overview && age);
+}
+
+/** @param {NonNullable<typeof signingOut>} signingOut */
+function signOutView({ session: ended, problem }) {
+  if (!problem) return h('p.quiet', { role: 'status' }, 'Signing out…');
+  return [
+    h(
+      'p.problem',
+      { role: 'alert' },
+      h('b', {}, 'The sign-out did not reach the broker. '),
+      quoted(sentence(problem)),
+      ' This browser has forgotten the session, but a copy of it would work until it expires or its token is revoked.',
+    ),
+    h('button', { onclick: () => signOut(ended) }, 'Sign out again'),
+  ];
 }
 
 function signInView() {
@@ -218,8 +259,9 @@ function signInView() {
     'section.card.alone',
     { key: 'sign-in' },
     h('h1', {}, 'Sign in'),
+    signingOut && signOutView(signingOut),
     signInProblem && h('p.problem', { role: 'alert' }, quoted(sentence(signInProblem))),
-    h('p', {}, 'Run this where you have a profile, and open the link that it prints within 5 minutes.'),
+    h('p', {}, 'Run this where you have a profile, and open the link that it prints within 5 minutes. A link works once.'),
     h('pre', {}, 'popq dashboard'),
     h(
       'form',
@@ -227,7 +269,7 @@ function signInView() {
       h('label', {}, 'Or paste a profile’s token', h('input', { name: 'token', type: 'password', required: true, autocomplete: 'off' })),
       h('button.primary', { 'aria-disabled': signingIn && 'true' }, 'Sign in'),
     ),
-    h('p.quiet', {}, 'You get the rights of that token, for 12 hours or until it is revoked.'),
+    h('p.quiet', {}, 'You get the rights of that token, for 12 hours, or until you sign out or it is revoked.'),
   );
 }
 
