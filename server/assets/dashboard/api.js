@@ -25,6 +25,7 @@
  * @property {number} popped
  * @property {number} failed
  * @property {number | null} max_in_flight
+ * @property {boolean} may_read Whether the token may see workers, keys, errors and messages, and not only counts.
  * @property {boolean} may_manage
  */
 

@@ -15,7 +15,7 @@ import { count, duration, plural, rate } from './format.js';
  * @property {Stats} stats
  * @property {Sample[]} samples
  * @property {ReturnType<typeof recent>} lately
- * @property {Worker[]} workers
+ * @property {Worker[]} workers It is empty where they are unknown, so no rule may conclude anything from that.
  * @typedef {(evidence: Evidence) => Finding | false} Rule
  */
 
@@ -118,7 +118,9 @@ function blocked(evidence) {
       level: harmless ? 'note' : still ? 'stuck' : 'warn',
       title: 'Blocked behind keys',
       detail: `${messagesAre(stats.blocked)} behind an earlier one of the same key${headsFail ? ', which is in backoff' : ''}.`,
-      advice: 'A key moves on when the message that has it is acked or dies. Open one of the deepest keys to see which that is.',
+      advice:
+        'A key moves on when the message that has it is acked or dies. ' +
+        (stats.may_read ? 'Open one of the deepest keys to see which that is.' : 'A token with the pop right can see which that is.'),
     }
   );
 }
@@ -153,12 +155,14 @@ const leasesRunOut = ({ lately }) =>
   };
 
 /** @type {Rule} */
-const failing = ({ lately }) =>
+const failing = ({ stats, lately }) =>
   lately.failed >= 5 && lately.failed > lately.acked && {
     level: 'warn',
     title: 'Most attempts fail',
     detail: `${count(lately.failed)} failed and ${count(lately.acked)} succeeded in the last ${duration(lately.span)}.`,
-    advice: 'Search for a message that is retrying, or look at the dead letters, to see the error.',
+    advice: stats.may_read
+      ? 'Search for a message that is retrying, or look at the dead letters, to see the error.'
+      : 'A token with the pop right can see the errors.',
   };
 
 /** @type {Rule} */
@@ -241,6 +245,9 @@ const RULES = [
  */
 function healthy({ stats, lately }) {
   if (lately.acked) return { level: 'ok', title: 'Flowing', detail: 'Messages are being acked.' };
+  if (stats.in_flight && !stats.may_read && !lately.popped) {
+    return { level: 'note', title: 'In flight', detail: `${messagesAre(stats.in_flight)} leased, and this token may not see to whom.` };
+  }
   if (stats.in_flight || backlog(stats)) return { level: 'ok', title: 'Working', detail: 'Workers are taking messages.' };
   const scheduled = stats.scheduled ? `${messagesAre(stats.scheduled)} not yet due.` : 'Nothing is ready.';
   const waiting = stats.waiting ? ` ${plural(stats.waiting, 'pop is', 'pops are')} waiting.` : '';

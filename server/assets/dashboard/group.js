@@ -35,7 +35,7 @@ export function groupPage(app, query) {
     // An overview that is cut short may leave this group out.
     if (!groups.some((stats) => nameOf(stats) === nameOf(name))) app.timeline.record(group.now_ms, [group.stats]);
     // Not awaited, so that a long scan does not hold up the counts.
-    void scanDead(group.stats);
+    if (group.stats.may_read) void scanDead(group.stats);
   }
 
   /** @param {api.Stats} stats */
@@ -107,6 +107,7 @@ export function groupPage(app, query) {
   /** @param {api.Group} group */
   function deadLetters({ stats, now_ms }) {
     if (!stats.dead) return card('Dead letters', null, remark('None.'));
+    if (!stats.may_read) return card('Dead letters', null, withheld('their errors'));
     if (typeof dead !== 'object') return card('Dead letters', null, remark(dead ? quoted(sentence(dead)) : 'Counting…'));
     const summary = dead;
     const all = stats.may_manage && button('Redrive all', () => redrive(summary));
@@ -138,7 +139,7 @@ export function groupPage(app, query) {
     const samples = app.timeline.of(stats);
     const actions = stats.may_manage
       ? h('div.actions', {}, button('Retry now', retryNow), button(stats.paused ? 'Resume' : 'Pause', () => setPaused(!stats.paused)))
-      : h('p.quiet', {}, 'This token may look, but not manage.');
+      : h('p.quiet', {}, `This token may ${stats.may_read ? 'look' : 'monitor'}, but not manage.`);
     return [
       h('div.heading', {}, title, actions),
       h('ul.findings', { 'aria-label': 'Diagnosis' }, diagnose(stats, samples, group.workers).map(finding)),
@@ -155,6 +156,9 @@ export function groupPage(app, query) {
 
 /** @param {string | null} error */
 const errorText = (error) => (error ? quoted(error) : h('span.quiet', {}, 'No error was given'));
+
+/** @param {string} what */
+const withheld = (what) => remark(`This token may only monitor. It needs the pop right to see ${what}.`);
 
 /** @param {Finding} finding */
 function finding({ level, title, detail, advice, command }) {
@@ -194,6 +198,7 @@ function counts(stats) {
 
 /** @param {api.Group} group */
 function workers({ workers, workers_total, stats, now_ms }) {
+  if (!stats.may_read) return card('Workers', null, withheld('the workers'));
   if (!workers.length) return card('Workers', null, remark('No client waits for a message or holds one.'));
   /** @param {api.Lease} lease */
   const lease = ({ id, key, attempt, until_ms }) =>
@@ -234,6 +239,7 @@ function workers({ workers, workers_total, stats, now_ms }) {
 
 /** @param {api.Group} group */
 function keys({ keys, keys_complete, stats }) {
+  if (!stats.may_read) return card('Deepest keys', null, withheld('the keys'));
   const rows = keys.map(({ key, blocked }) => ({ key, cells: [keyLink(stats.topic, key), count(blocked)] }));
   return card(
     'Deepest keys',

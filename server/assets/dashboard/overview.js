@@ -39,7 +39,7 @@ export function overviewPage(app, query) {
 
   /** @param {api.Overview} overview */
   async function refresh({ groups, now_ms }) {
-    const suspects = groups.filter((stats) => stats.in_flight && !recent(app.timeline.of(stats), 5000).acked);
+    const suspects = groups.filter((stats) => stats.may_read && stats.in_flight && !recent(app.timeline.of(stats), 5000).acked);
     const names = new Set(suspects.map(nameOf));
     holders = new Map([...holders].filter(([name]) => names.has(name)));
     /** @param {Stats} stats */
@@ -149,7 +149,7 @@ function firstSteps() {
     'section.card.alone',
     {},
     h('h1', {}, 'No topics yet'),
-    h('p', {}, 'Topics that this token may pop appear here. The first send makes one:'),
+    h('p', {}, 'Topics that this token may pop or monitor appear here. The first send makes one:'),
     h('pre', {}, 'popq send emails hello\npopq work emails -- cat'),
   );
 }

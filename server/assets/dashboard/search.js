@@ -65,7 +65,7 @@ export function searchPage(app, query) {
 
   /** @param {api.Overview} overview */
   function view({ groups, now_ms }) {
-    const topics = [...new Set(groups.map((stats) => stats.topic))];
+    const topics = [...new Set(groups.filter((stats) => stats.may_read).map((stats) => stats.topic))];
     const answer = shown ?? found;
     return [
       h('div.heading', {}, h('h1', {}, 'Find a message')),
