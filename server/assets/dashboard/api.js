@@ -5,6 +5,7 @@
  * @property {string} topic
  * @property {string | null} group Null for a topic that has none.
  * @property {number} ready
+ * @property {number} unmatched Those that the group's filter will pass over. They are not among the ready ones.
  * @property {number} blocked
  * @property {number} in_flight
  * @property {number} retrying
@@ -18,6 +19,7 @@
  * @property {number} revived
  * @property {number} waiting
  * @property {boolean} paused
+ * @property {string | null} stuck What the broker retries in the background and cannot do.
  * @property {number | null} oldest_ready_age_ms
  * @property {number} topic_bytes
  * @property {boolean} holds_oldest

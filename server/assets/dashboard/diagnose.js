@@ -1,7 +1,7 @@
 // Says in plain words why a group's messages do or do not move.
 
 import { backlog, recent } from './chart.js';
-import { count, duration, plural, rate } from './format.js';
+import { count, duration, plural, rate, sentence, visible } from './format.js';
 
 /**
  * @import { Stats, Worker } from './api.js'
@@ -40,6 +40,15 @@ const goneHolders = (workers) => workers.filter((worker) => worker.connected ===
 
 /** @param {Worker[]} workers */
 const heldBy = (workers) => workers.reduce((sum, worker) => sum + worker.in_flight, 0);
+
+/** @type {Rule} */
+const backgroundStuck = ({ stats }) =>
+  typeof stats.stuck === 'string' && {
+    level: 'stuck',
+    title: 'Background work is stuck',
+    detail: visible(sentence(stats.stuck)),
+    advice: 'The broker keeps trying, and goes on by itself once the cause is fixed.',
+  };
 
 /** @type {Rule} */
 const noGroup = ({ stats }) =>
@@ -195,7 +204,7 @@ const expiring = ({ lately }) =>
     level: 'warn',
     title: 'Messages are expiring',
     detail: `${plural(lately.expired, 'message')} grew too old in the last ${duration(lately.span)}.`,
-    advice: 'They ended without an ack, because no worker finished them in time.',
+    advice: 'They ended without an ack, because no worker popped and finished them in time.',
   };
 
 /** @type {Rule} */
@@ -204,7 +213,7 @@ const deadLetters = ({ stats }) =>
     level: 'warn',
     title: 'Dead letters',
     detail: `${plural(stats.dead, 'message was', 'messages were')} rejected or ran out of attempts.`,
-    advice: 'They stay until they are redriven or purged.',
+    advice: 'They stay until they are redriven, purged, or moved to a dead-letter topic.',
   };
 
 /** @type {Rule} */
@@ -216,13 +225,23 @@ const catchingUp = ({ stats, lately }) =>
   };
 
 /** @type {Rule} */
-const allSkipped = ({ stats, lately }) =>
-  ((stats.skipped > 0 && !stats.popped) || (lately.skipped > 0 && !lately.popped)) && {
-    level: 'note',
-    title: 'Messages are skipped',
-    detail: `${plural(stats.popped ? lately.skipped : stats.skipped, 'message was', 'messages were')} passed over, and none delivered.`,
-    advice: 'They fail the group’s tags or filter, their key is already done, or a seek went past them.',
-  };
+function allSkipped({ stats, lately }) {
+  const skipped = stats.popped ? lately.skipped : stats.skipped;
+  // Unmatched messages are no news while the group has others to deliver.
+  const unmatched = backlog(stats) || stats.in_flight ? 0 : stats.unmatched;
+  const passed = skipped > 0 && `${plural(skipped, 'message was', 'messages were')} passed over, and none delivered.`;
+  const toPass = unmatched > 0 && `${plural(unmatched, 'message')} will be passed over, and none is ready.`;
+  return (
+    !lately.popped && (passed || toPass) && {
+      level: 'note',
+      title: 'Messages are skipped',
+      detail: [passed, toPass].filter(Boolean).join(' '),
+      advice: passed
+        ? 'They fail the group’s tags or filter, their key is already done, or a seek went past them.'
+        : 'They fail the group’s tags or filter.',
+    }
+  );
+}
 
 /** @type {Rule} */
 const uncommitted = ({ stats }) =>
@@ -235,8 +254,8 @@ const uncommitted = ({ stats }) =>
 
 /** Within a level, causes come before their effects. */
 const RULES = [
-  damaged, noGroup, paused, noWorker, holderGone, atLimit, blocked, inBackoff, leasesRunOut,
-  failing, notFinishing, growing, expiring, deadLetters, catchingUp, allSkipped, uncommitted,
+  damaged, backgroundStuck, noGroup, paused, noWorker, holderGone, atLimit, blocked, inBackoff,
+  leasesRunOut, failing, notFinishing, growing, expiring, deadLetters, catchingUp, allSkipped, uncommitted,
 ];
 
 /**

@@ -187,6 +187,7 @@ function counts(stats) {
     ['Scheduled', stats.scheduled, stats.held ? `and ${count(stats.held)} held` : 'not yet due'],
     ['Dead', stats.dead, 'until redriven'],
   ];
+  if (stats.unmatched) tiles.push(['Unmatched', stats.unmatched, 'to be skipped']);
   return h(
     'dl.card.tiles',
     {},

@@ -23,7 +23,7 @@ const WORKERS_FRESH_MS = 10_000;
 const COLUMNS = [
   ['Status', 'status'], ['Topic and group', 'name'], ['Diagnosis', 'wide'], ['Ready', 'number'],
   ['Blocked', 'number'], ['In flight', 'number'], ['Retrying', 'number'], ['Dead', 'number'],
-  ['Oldest', 'number'], ['Acks/s', 'number'], ['Backlog', 'trend'],
+  ['Unmatched', 'number'], ['Oldest', 'number'], ['Acks/s', 'number'], ['Backlog', 'trend'],
 ];
 
 /**
@@ -98,7 +98,7 @@ export function overviewPage(app, query) {
         card(
           'Groups',
           h('span.quiet', {}, 'worst first'),
-          table(COLUMNS, rows.slice(0, limit).map(row)),
+          list(rows.slice(0, limit)),
           rows.length > limit && remark(h('button', { onclick: showMore }, `Show more (${count(rows.length - limit)} left)`)),
         ),
       truncated && remark(`Only the first ${count(groups.length)} groups are here. `, h('code', {}, 'popq stats'), ' lists all.'),
@@ -120,8 +120,21 @@ function verdict(rows) {
 /** @param {number} n */
 const number = (n) => h('span', { class: n ? null : 'zero', title: count(n) }, n < 1e6 ? count(n) : compact(n));
 
-/** @param {Row} row */
-function row({ stats, samples, findings: [worst, ...others] }) {
+/**
+ * Few groups have unmatched messages, so their column is there only while one does.
+ * @param {Row[]} rows
+ */
+function list(rows) {
+  const withUnmatched = rows.some(({ stats }) => stats.unmatched > 0);
+  const columns = COLUMNS.filter(([name]) => withUnmatched || name !== 'Unmatched');
+  return table(columns, rows.map((each) => row(each, withUnmatched)));
+}
+
+/**
+ * @param {Row} row
+ * @param {boolean} withUnmatched
+ */
+function row({ stats, samples, findings: [worst, ...others] }, withUnmatched) {
   const { topic, group, oldest_ready_age_ms: age } = stats;
   const acks = perSecond(samples, 'acked');
   return {
@@ -137,6 +150,7 @@ function row({ stats, samples, findings: [worst, ...others] }) {
         h('p.quiet', {}, worst.detail),
       ],
       ...[stats.ready, stats.blocked, stats.in_flight, stats.retrying, stats.dead].map(number),
+      ...(withUnmatched ? [number(stats.unmatched)] : []),
       h('span', { class: age === null ? 'zero' : null }, age === null ? '–' : duration(age)),
       h('span', { class: acks ? null : 'zero' }, acks === null ? '–' : rate(acks)),
       sparkline(samples),
