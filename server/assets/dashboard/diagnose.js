@@ -229,14 +229,16 @@ function allSkipped({ stats, lately }) {
   const skipped = stats.popped ? lately.skipped : stats.skipped;
   // Unmatched messages are no news while the group has others to deliver.
   const unmatched = backlog(stats) || stats.in_flight ? 0 : stats.unmatched;
-  const passed = skipped > 0 && `${plural(skipped, 'message was', 'messages were')} passed over, and none delivered.`;
-  const toPass = unmatched > 0 && `${plural(unmatched, 'message')} will be passed over, and none is ready.`;
+  const details = [
+    skipped > 0 && `${plural(skipped, 'message was', 'messages were')} passed over, and none delivered.`,
+    unmatched > 0 && `${plural(unmatched, 'message')} will be passed over, and none is ready.`,
+  ].filter(Boolean);
   return (
-    !lately.popped && (passed || toPass) && {
+    details.length > 0 && !lately.popped && {
       level: 'note',
       title: 'Messages are skipped',
-      detail: [passed, toPass].filter(Boolean).join(' '),
-      advice: passed
+      detail: details.join(' '),
+      advice: skipped
         ? 'They fail the group’s tags or filter, their key is already done, or a seek went past them.'
         : 'They fail the group’s tags or filter.',
     }
