@@ -4,10 +4,22 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { test } from 'node:test';
-import { button, card, fixture, groupRoute, heading, row, shows } from './browser.js';
+import { button, card, clickAgain, diagnosis, fixture, groupRoute, heading, posts, row, shows, until } from './browser.js';
 
 const the = fixture();
 const session = (page) => page.evaluate(() => localStorage.getItem('popq.session'));
+
+/** The HTTP status with which the broker answers a session. */
+async function statusOf(page, session) {
+  return (await page.request.get(`${the.broker.origin}/api/overview`, { headers: { Authorization: `Bearer ${session}` } })).status();
+}
+
+/** Waits until the broker has confirmed a sign-out, and the page has no complaint. */
+async function signedOut(page) {
+  await heading(page, 'Sign in').waitFor();
+  await page.getByText('Signing out').waitFor({ state: 'detached' });
+  assert.equal(await page.getByRole('main').getByRole('alert').count(), 0);
+}
 
 test('a link signs in and leaves the address, and the session lasts until sign-out', async (t) => {
   const page = await the.open(t);
@@ -24,6 +36,70 @@ test('a link signs in and leaves the address, and the session lasts until sign-o
   await button(second, 'Sign out').click();
   await heading(page, 'Sign in').waitFor();
   assert.equal(await session(page), null);
+});
+
+test('signing out ends that session on the broker, and no other', async (t) => {
+  const [page, other] = [await the.visit(t, '/'), await the.visit(t, '/')];
+  const copy = await session(page);
+
+  await button(page, 'Sign out').click();
+  await signedOut(page);
+  assert.equal(await statusOf(page, copy), 401);
+  assert.equal(await statusOf(other, await session(other)), 200);
+});
+
+test('a sign-out that does not reach the broker says so, and can be repeated', async (t) => {
+  const page = await the.visit(t, '/');
+  const copy = await session(page);
+
+  await page.route('**/api/sign-out', (route) => route.abort(), { times: 1 });
+  await button(page, 'Sign out').click();
+  await shows(page.getByRole('main').getByRole('alert'), 'The sign-out did not reach the broker');
+  assert.equal(await session(page), null);
+  assert.equal(await statusOf(page, copy), 200);
+
+  await clickAgain(button(page, 'Sign out again'));
+  await signedOut(page);
+  assert.equal(await statusOf(page, copy), 401);
+});
+
+test('a sign-out of a session that has already ended is no fault', async (t) => {
+  const page = await the.visit(t, '/');
+  // Its polls get no answer, so the page does not learn of the end.
+  await page.route('**/api/overview', () => {});
+  await page.waitForRequest('**/api/overview');
+  const headers = { Authorization: `Bearer ${await session(page)}` };
+  assert.equal((await page.request.post(`${the.broker.origin}/api/sign-out`, { headers, data: {} })).status(), 200);
+
+  const answer = page.waitForResponse('**/api/sign-out');
+  await button(page, 'Sign out').click();
+  assert.equal((await answer).status(), 401);
+  await signedOut(page);
+});
+
+test('a link works once, and opening it again keeps the session that it began', async (t) => {
+  const link = await the.broker.link();
+  const page = await the.open(t, link);
+  await page.getByText('Token admin').waitFor();
+  const first = await session(page);
+
+  const posted = posts(page);
+  await page.goto(link);
+  await until(() => !page.url().includes('ticket'));
+  await page.reload();
+  await page.getByText('Token admin').waitFor();
+  assert.deepEqual(posted, []);
+
+  const tab = await page.context().newPage();
+  await tab.goto(link);
+  await shows(tab.getByRole('status'), 'still signed in');
+  await tab.getByText('Token admin').waitFor();
+  assert.equal(await session(tab), first);
+  assert.equal(await statusOf(tab, first), 200);
+
+  const stranger = await the.open(t, link);
+  await stranger.getByRole('main').getByRole('alert').waitFor();
+  assert.equal(await session(stranger), null);
 });
 
 test('a bad ticket is refused, and a link works in a page that is already open', async (t) => {
@@ -84,13 +160,14 @@ test('a limited token sees its own topics, and acts only where it may manage', a
   // Hidden buttons are a courtesy. The broker itself must refuse.
   const headers = { Authorization: `Bearer ${await session(page)}` };
   const readable = { topic: 'readable', group: 'default' };
+  const { as_of } = await (await page.request.get(`${broker.origin}/api/dead?${new URLSearchParams(readable)}`, { headers })).json();
   const refused = {
     nodes: undefined,
     'group?topic=payroll&group=default': undefined,
     'dead?topic=payroll&group=default': undefined,
     'find?topic=payroll&key=k': undefined,
     pause: { ...readable, paused: true },
-    redrive: { ...readable, error: null },
+    redrive: { ...readable, error: null, as_of },
     'retry-now': readable,
   };
   for (const [path, data] of Object.entries(refused)) {
@@ -99,6 +176,37 @@ test('a limited token sees its own topics, and acts only where it may manage', a
   }
   const { paused, dead } = await broker.stats('readable');
   assert.deepEqual({ paused, dead }, { paused: false, dead: 1 });
+});
+
+test('a token that may monitor sees counts and settings, and is told what it may not see', async (t) => {
+  const { broker } = the;
+  const message = { key: 'secret key', body: 'secret body' };
+  const [id] = await broker.send('watched', [message, message, message]);
+  await broker.settle('watched', 1, ['reject', '--error', 'secret error']);
+  await broker.popq('pop watched --max 2 --invisible 1h');
+  const { profile } = await broker.token('watcher', '--monitor watched');
+  const page = await the.visit(t, '/', { profile });
+  const refused = [];
+  page.on('response', (response) => response.status() >= 400 && refused.push(response.url()));
+
+  await page.getByRole('link', { name: 'watched' }).click();
+  await shows(page.locator('.tiles'), 'Blocked1', 'In flight1', 'Dead1');
+  await shows(card(page, 'Settings'), 'ordered');
+  for (const name of ['Workers', 'Deepest keys', 'Dead letters']) await shows(card(page, name), 'It needs the pop right');
+  assert.deepEqual(await diagnosis(page).locator('b').allTextContents(), ['Blocked behind keys.', 'Dead letters.']);
+  assert.doesNotMatch(await page.getByRole('main').textContent(), /secret|No client|No key|Open one/);
+  assert.equal(await page.getByRole('main').getByRole('button').count(), 0);
+  await broker.send('watched', 2);
+  await shows(page.locator('.tiles'), 'Ready2');
+  assert.equal(await page.locator('#banner p').count(), 0);
+  assert.deepEqual(refused, []);
+
+  for (const query of [`id=${id}`, 'topic=watched&key=secret+key']) {
+    const answer = page.waitForResponse(query.startsWith('id') ? '**/api/message?*' : '**/api/find?*');
+    await page.goto(`${broker.origin}/#/search?${query}`);
+    assert.equal((await answer).status(), 403);
+    await page.getByRole('main').getByRole('alert').waitFor();
+  }
 });
 
 test('a page on another origin is refused, even with a good token', async (t) => {

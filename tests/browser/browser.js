@@ -85,9 +85,20 @@ export function fixture() {
 
 export const groupRoute = (topic) => `/group?topic=${topic}&group=default`;
 export const button = (scope, name) => scope.getByRole('button', { name, exact: true });
+export const diagnosis = (page) => page.getByRole('list', { name: 'Diagnosis' });
 export const card = (page, name) => page.getByRole('region', { name, exact: true });
 export const row = (scope, hasText) => scope.getByRole('row').filter({ hasText });
 export const heading = (page, name) => page.getByRole('heading', { level: 1, name });
+
+/** Clicks a button that was just clicked, once that would no longer be a double click. */
+export const clickAgain = (locator) => locator.and(locator.page().locator(':not([data-pressed])')).click();
+
+/** Lists the API calls that the page posts from now on, by their paths. */
+export function posts(page) {
+  const paths = [];
+  page.on('request', (request) => request.method() === 'POST' && paths.push(request.url().split('/api/')[1]));
+  return paths;
+}
 
 /** Waits until `locator` shows all of `texts` at once. */
 export function shows(locator, ...texts) {

@@ -3,10 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { ENDLESS_JOB } from './broker.js';
-import { button, card, fixture, groupRoute, heading, row, shows, until } from './browser.js';
+import { button, card, clickAgain, diagnosis, fixture, groupRoute, heading, row, shows, until } from './browser.js';
 
 const the = fixture();
-const diagnosis = (page) => page.getByRole('list', { name: 'Diagnosis' });
 const keyed = (key, n) => Array.from({ length: n }, (_, index) => ({ key, body: `${key} number ${index}` }));
 
 test('the overview says why each group is stuck, worst first', async (t) => {
@@ -127,6 +126,106 @@ test('a redrive asks first, and takes exactly the error that was chosen', async 
   assert.equal((await broker.stats('mail')).ready, 7);
 });
 
+for (const [topic, label] of [['late.one', 'Redrive'], ['late.all', 'Redrive all']]) {
+  test(`“${label}” leaves the letters that died after its question`, async (t) => {
+    const { broker } = the;
+    await broker.send(topic, 13);
+    await broker.settle(topic, 3, 'reject --error timeout');
+    const page = await the.visit(t, groupRoute(topic));
+    const dialog = page.getByRole('dialog');
+    const counted = page.locator('td[data-label="Count"]');
+    await shows(counted, /^3$/);
+
+    await button(page, label).click();
+    await shows(dialog, 'Redrive 3 dead letters?');
+    await broker.settle(topic, 10, 'reject --error timeout');
+    // The page behind the dialog now has a newer summary, with a newer fence.
+    await shows(counted, /^13$/);
+    await shows(dialog, 'Redrive 3 dead letters?');
+    await button(dialog, 'Redrive').click();
+    await shows(page.getByRole('status'), 'Redrove');
+    const { ready, dead } = await broker.stats(topic);
+    assert.deepEqual({ ready, dead }, { ready: 3, dead: 10 });
+  });
+}
+
+test('“Redrive all” asks about the letters that are listed, even if the count is ahead of the list', async (t) => {
+  const { broker } = the;
+  await broker.send('ahead', 5);
+  await broker.settle('ahead', 2, 'reject --error timeout');
+  const page = await the.visit(t, groupRoute('ahead'));
+  await row(card(page, 'Dead letters'), 'timeout').waitFor();
+
+  // No later scan gets an answer.
+  await page.route('**/api/dead?*', () => {});
+  await broker.settle('ahead', 3, 'reject --error unseen');
+  await shows(diagnosis(page), '5 messages were rejected');
+  await button(page, 'Redrive all').click();
+  assert.equal(await page.getByRole('dialog').getByRole('heading').textContent(), 'Redrive 2 dead letters?');
+  await button(page.getByRole('dialog'), 'Redrive').click();
+  await shows(page.getByRole('status'), 'Redrove');
+  assert.equal((await broker.stats('ahead')).dead, 3);
+});
+
+test('a dead letter that was moved or purged is still shown as dead', async (t) => {
+  const { broker } = the;
+  await broker.popq('topic create moved.dead');
+  await broker.popq('group create moved default --dead-letter-topic moved.dead');
+  const [[moved], [purged]] = [await broker.send('moved', 1), await broker.send('purged', 1)];
+  for (const topic of ['moved', 'purged']) await broker.settle(topic, 1, 'reject --error broken');
+  await broker.popq('dead purge purged --all --yes');
+  await until(async () => (await broker.stats('moved.dead')).ready === 1);
+  const page = await the.visit(t, '/');
+  const place = card(page, 'Where it is');
+
+  for (const [id, why] of [
+    [moved, /It died, and was moved to topic "moved\.dead" as message [0-9a-f]{16}\.Attempt1Last errorbroken$/],
+    [purged, /It died, and was purged\.$/],
+  ]) {
+    await page.goto(`${broker.origin}/#/search?id=${id}`);
+    await shows(card(page, 'Message'), id);
+    assert.deepEqual(await place.locator('.badge.stuck').allTextContents(), ['Dead']);
+    assert.match(await place.textContent(), why);
+    assert.doesNotMatch(await page.getByRole('main').textContent(), /redriv/i);
+  }
+});
+
+test('dead letters that cannot move make their group stuck, until they can', async (t) => {
+  const { broker } = the;
+  await broker.popq('topic create jammed.dead');
+  await broker.popq('group create jammed default --dead-letter-topic jammed.dead');
+  await broker.popq('topic delete jammed.dead --yes');
+  await broker.send('jammed', 1);
+  await broker.settle('jammed', 1, 'reject');
+
+  const page = await the.visit(t, '/?filter=jammed');
+  await shows(row(page, 'jammed'), /^Stuck/, 'Background work is stuck');
+  await page.getByRole('link', { name: 'jammed' }).click();
+  await shows(diagnosis(page).locator('li.stuck'), 'Its dead letters cannot move', 'no topic "jammed.dead"');
+  await broker.popq('topic create jammed.dead');
+  await shows(diagnosis(page), 'Idle');
+});
+
+test('messages that a filter will pass over are shown as unmatched, until they are skipped', async (t) => {
+  const { broker } = the;
+  await broker.popq(['group', 'create', 'picky', 'default', '--filter', "region = 'eu'"]);
+  await broker.send('picky', 4);
+  const page = await the.visit(t, '/?filter=picky');
+  await shows(row(page, 'picky'), 'Messages are skipped', '4 messages will be passed over');
+  await shows(page.locator('td[data-label="Unmatched"]'), /^4$/);
+
+  await page.getByRole('link', { name: 'picky' }).click();
+  await shows(page.locator('.tiles'), 'Ready0', 'Unmatched4');
+  await broker.send('picky', [{ body: 'wanted', properties: { region: 'eu' } }]);
+  await broker.settle('picky', 1, 'ack');
+  await shows(card(page, 'Totals'), 'Skipped4');
+  assert.equal(await page.getByText('Unmatched').count(), 0);
+
+  await page.goto(`${broker.origin}/#/?filter=picky`);
+  await row(page, 'picky').waitFor();
+  assert.equal(await page.getByText('Unmatched').count(), 0);
+});
+
 test('pause, resume and retry now reach the broker', async (t) => {
   const { broker } = the;
   await broker.send('hooks', 2);
@@ -136,7 +235,7 @@ test('pause, resume and retry now reach the broker', async (t) => {
   await button(page, 'Pause').click();
   await shows(diagnosis(page), 'Paused.');
   assert.equal((await broker.stats('hooks')).paused, true);
-  await button(page, 'Resume').click();
+  await clickAgain(button(page, 'Resume'));
   await button(page, 'Pause').waitFor();
   assert.equal((await broker.stats('hooks')).paused, false);
   await button(page, 'Retry now').click();

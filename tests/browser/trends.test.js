@@ -6,8 +6,8 @@ import { Timeline, perSecond } from '../../server/assets/dashboard/chart.js';
 import { diagnose } from '../../server/assets/dashboard/diagnose.js';
 import { duration } from '../../server/assets/dashboard/format.js';
 
-const COUNTS = 'ready blocked in_flight retrying scheduled held dead acked skipped expired damaged revived waiting sent popped failed';
-const IDLE = { topic: 't', group: 'g', max_in_flight: 100, ...Object.fromEntries(COUNTS.split(' ').map((name) => [name, 0])) };
+const COUNTS = 'ready unmatched blocked in_flight retrying scheduled held dead acked skipped expired damaged revived waiting sent popped failed';
+const IDLE = { topic: 't', group: 'g', max_in_flight: 100, stuck: null, may_read: true, ...Object.fromEntries(COUNTS.split(' ').map((name) => [name, 0])) };
 
 /** Polls once a second. `at` gives the stats at each. */
 function watch(seconds, at) {
@@ -35,6 +35,11 @@ const CASES = {
   'a short ttl': [(s) => ({ expired: s }), 'warn: Messages are expiring'],
   'a filter that lets nothing through': [(s) => ({ popped: 5, skipped: s }), 'note: Messages are skipped'],
   'a filter that lets some through': [(s) => ({ ...flow(s), skipped: s }), 'ok: Flowing'],
+  'a filter that no pop has tried': [(s) => ({ unmatched: s }), 'note: Messages are skipped'],
+  'unmatched messages among ready ones': [() => ({ unmatched: 9, ready: 1, oldest_ready_age_ms: 1e6 }), 'stuck: No worker'],
+  'unmatched messages in a flow': [(s) => ({ ...flow(s), unmatched: 9 }), 'ok: Flowing'],
+  'a short ttl and no worker': [(s) => ({ expired: s, ready: 3 }), 'warn: No worker', 'warn: Messages are expiring'],
+  'letters that cannot move': [() => ({ dead: 1, stuck: 'they cannot move' }), 'stuck: Background work is stuck', 'warn: Dead letters'],
   'damage': [() => ({ damaged: 2, dead: 1 }), 'warn: Damage on disk', 'warn: Dead letters'],
 };
 
@@ -47,6 +52,11 @@ test('a worker that has gone is no worker, whatever it holds', () => {
   const titles = (connected) => diagnose(stats, [], [{ connected, in_flight: 2 }]).map(({ title }) => title);
   assert.deepEqual(titles(false), ['No worker', 'Held by a disconnected worker']);
   assert.deepEqual(titles(true), ['Working']);
+});
+
+test('workers that a token may not see are taken neither for gone nor for healthy', () => {
+  const stats = { ...IDLE, ready: 5, in_flight: 2, oldest_ready_age_ms: 60_000, may_read: false };
+  assert.deepEqual(diagnose(stats, [], []).map(({ level, title }) => `${level}: ${title}`), ['note: In flight']);
 });
 
 test('counters that go back leave a gap, and no negative rate', () => {
