@@ -62,6 +62,47 @@ def test_a_bad_message_fails_alone(queue):
     assert received == {e["Id"]: e["MessageId"] for e in result["Successful"] if e["Id"] != "delayed"}
 
 
+def fifo_entry(name, **changes):
+    """A change to `None` leaves that field out."""
+    fields = {"Id": name, "MessageBody": name, "MessageGroupId": "g", "MessageDeduplicationId": name}
+    return {field: value for field, value in (fields | changes).items() if value is not None}
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ({"MessageGroupId": None}, "MissingParameter"),
+        ({"MessageGroupId": None, "MessageBody": "\x00"}, "MissingParameter"),
+        ({"MessageDeduplicationId": None}, "InvalidParameterValue"),
+        ({"MessageGroupId": "g" * 129}, "InvalidParameterValue"),
+        ({"MessageDeduplicationId": "d d"}, "InvalidParameterValue"),
+    ],
+)
+def test_a_fifo_batch_with_a_missing_or_malformed_id_is_refused_whole(create, fault, error):
+    fifo = create(fifo=True)
+    with refused(error):
+        fifo.send_message_batch(Entries=[fifo_entry("a"), fifo_entry("b", **fault), fifo_entry("c")])
+    assert fifo.counts() == (0, 0, 0)
+    fifo.send_message_batch(Entries=list(map(fifo_entry, "abc")))
+    assert fifo.take(3) == ["a", "b", "c"]
+
+
+def test_another_fault_in_a_fifo_batch_fails_alone(fifo):
+    result = fifo.send_message_batch(
+        Entries=[
+            fifo_entry("first"),
+            fifo_entry("contents", MessageBody="\x00"),
+            fifo_entry("delay", DelaySeconds=1),
+            fifo_entry("last", MessageDeduplicationId=None),
+        ]
+    )
+    assert outcomes(result) == (
+        ["first", "last"],
+        {"contents": "InvalidMessageContents", "delay": "InvalidParameterValue"},
+    )
+    assert fifo.take(2) == ["first", "last"]
+
+
 @pytest.mark.parametrize("method", ENTRY_OF)
 def test_every_entry_may_fail(queue, method):
     bad = {"MessageBody": "\x00"} if method == "send_message_batch" else ENTRY_OF[method]

@@ -1,6 +1,7 @@
 """Redrive policies."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,7 +9,11 @@ from support.queues import LONG, Queue, bodies, new_name, receive_count, refused
 from support.waiting import eventually
 
 
-def test_a_message_moves_after_its_last_receive(create):
+def await_the_timeout(queue):
+    eventually(lambda: queue.counts()[1] == 0)
+
+
+def test_a_message_moves_at_the_receive_after_its_last(create):
     dead = create()
     queue = create(RedrivePolicy=dead.redrive_policy(3))
     attributes = {"text": string("v"), "bytes": {"DataType": "Binary", "BinaryValue": b"\x00\xff"}}
@@ -18,7 +23,9 @@ def test_a_message_moves_after_its_last_receive(create):
         assert receive_count(message) == count
         assert dead.counts() == (0, 0, 0)
         queue.hide(message, 0)
+    assert (queue.counts(), dead.counts()) == ((1, 0, 0), (0, 0, 0))
 
+    assert queue.receive() == []
     letter = dead.next()
     for field in ("MessageId", "Body", "MessageAttributes", "MD5OfMessageAttributes"):
         assert letter[field] == message[field]
@@ -30,22 +37,58 @@ def test_a_message_moves_after_its_last_receive(create):
     assert dead.counts() == (0, 0, 0)
 
 
-def test_a_last_timeout_that_runs_out_moves_it_and_a_delete_does_not(create):
+def test_a_receive_moves_a_message_whose_last_timeout_ran_out_but_not_a_deleted_one(create):
     dead = create()
     queue = create(RedrivePolicy=dead.redrive_policy(1))
     queue.send("done")
     queue.delete(queue.next())
     queue.send("abandoned")
     queue.next(VisibilityTimeout=1)
+    await_the_timeout(queue)
+    assert (queue.counts(), dead.counts()) == ((1, 0, 0), (0, 0, 0))
+    queue.send("fresh")
+    assert bodies(queue.receive(MaxNumberOfMessages=1)) == ["fresh"]
     assert dead.next()["Body"] == "abandoned"
     assert dead.counts() == (0, 1, 0)
 
 
-def test_a_delete_after_the_last_timeout_leaves_the_letter(create):
+def test_a_receive_that_already_waits_moves_it(broker, create):
+    dead = create()
+    queue = create(RedrivePolicy=dead.redrive_policy(1))
+    queue.send("abandoned")
+    last = queue.next()
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(queue.receive, WaitTimeSeconds=20)
+        broker.await_polls(queue, 1)
+        queue.hide(last, 1)
+        assert dead.next()["Body"] == "abandoned"
+        queue.send("fresh")
+        assert bodies(poll.result()) == ["fresh"]
+
+
+@pytest.mark.parametrize("fifo", [False, True], ids=["standard", "fifo"])
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_delete_after_the_last_timeout_removes_the_message_for_good(create, fifo, seconds):
+    dead = create(fifo=fifo)
+    queue = create(fifo=fifo, RedrivePolicy=dead.redrive_policy(1))
+    queue.send(**{"MessageGroupId": "g", "MessageDeduplicationId": "d"} if fifo else {})
+    late = queue.next()
+    queue.hide(late, seconds)
+    await_the_timeout(queue)
+    assert dead.receive(WaitTimeSeconds=1) == []
+    assert queue.counts() == (1, 0, 0)
+    queue.delete(late)
+    assert queue.counts() == (0, 0, 0)
+    assert queue.receive() == []
+    assert dead.receive(WaitTimeSeconds=1) == []
+
+
+def test_a_delete_after_the_move_leaves_the_letter(create):
     dead = create()
     queue = create(RedrivePolicy=dead.redrive_policy(1))
     queue.send()
-    late = queue.next(VisibilityTimeout=1)
+    late = queue.next()
+    queue.give_up(late)
     dead.await_counts(1, 0, 0)
     queue.delete(late)
     assert dead.counts() == (1, 0, 0)
@@ -55,7 +98,7 @@ def test_a_letter_is_not_delayed(create):
     dead = create(DelaySeconds=LONG)
     queue = create(RedrivePolicy=dead.redrive_policy(1))
     queue.send("late", DelaySeconds=1)
-    queue.hide(queue.next(), 0)
+    queue.give_up(queue.next())
     eventually(lambda: sum(dead.counts()))
     assert bodies(dead.receive()) == ["late"]
 
@@ -133,3 +176,52 @@ def test_the_sources_of_a_dead_letter_queue_are_listed_in_pages(sqs, create):
     paginator = sqs.get_paginator("list_dead_letter_source_queues")
     pages = paginator.paginate(QueueUrl=dead.url, PaginationConfig={"PageSize": 2})
     assert [page["queueUrls"] for page in pages] == [urls[:2], urls[2:]]
+
+
+def allow(permission, *sources):
+    """Returns a `RedriveAllowPolicy`."""
+    arns = {"sourceQueueArns": [source.arn for source in sources]} if sources else {}
+    return json.dumps({"redrivePermission": permission} | arns)
+
+
+def test_a_queue_that_denies_all_cannot_become_a_dead_letter_queue(sqs, create, queue):
+    dead, name = create(RedriveAllowPolicy=allow("denyAll")), new_name()
+    assert dead.attributes()["RedriveAllowPolicy"] == allow("denyAll")
+    with refused("InvalidParameterValue"):
+        queue.set(RedrivePolicy=dead.redrive_policy(1))
+    assert "RedrivePolicy" not in queue.attributes()
+    with refused("InvalidParameterValue"):
+        create(name, RedrivePolicy=dead.redrive_policy(1))
+    assert "QueueUrls" not in sqs.list_queues(QueueNamePrefix=name)
+
+    for policy in (allow("allowAll"), ""):
+        dead.set(RedriveAllowPolicy=policy)
+        create(RedrivePolicy=dead.redrive_policy(1))
+
+
+def test_a_dead_letter_queue_can_name_its_sources(sqs, create, queue):
+    planned = Queue(sqs, new_name())
+    dead = create(RedriveAllowPolicy=allow("byQueue", queue, planned))
+    queue.set(RedrivePolicy=dead.redrive_policy(1))
+    create(planned.name, RedrivePolicy=dead.redrive_policy(1))
+    for other in (create(), create(queue.name[:-1]), create(f"x{queue.name}")):
+        with refused("InvalidParameterValue"):
+            other.set(RedrivePolicy=dead.redrive_policy(1))
+    assert dead.list_dead_letter_source_queues()["queueUrls"] == sorted([queue.url, planned.url])
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "not json",
+        "[]",
+        "{}",
+        '{"redrivePermission": "some"}',
+        '{"redrivePermission": "byQueue"}',
+        '{"redrivePermission": "byQueue", "sourceQueueArns": [1]}',
+    ],
+)
+def test_a_malformed_allow_policy_is_refused(queue, policy):
+    with refused("InvalidAttributeValue"):
+        queue.set(RedriveAllowPolicy=policy)
+    assert "RedriveAllowPolicy" not in queue.attributes()

@@ -2,6 +2,7 @@
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import pytest
 
@@ -127,6 +128,74 @@ def test_the_delay_of_a_fifo_queue_holds(fifo):
     send_all(fifo, "a1")
     assert fifo.receive() == []
     assert fifo.counts() == (0, 0, 1)
+
+
+@pytest.mark.parametrize("shorter", [0, 1])
+def test_a_shorter_delay_lets_no_message_overtake_those_that_wait(fifo, shorter):
+    fifo.set(DelaySeconds=LONG)
+    send_all(fifo, "a1", "a2")
+    fifo.set(DelaySeconds=shorter)
+    send_all(fifo, "a3")
+    assert fifo.take(3) == ["a1", "a2", "a3"]
+    assert fifo.counts() == (0, 0, 0)
+
+
+def test_a_shorter_delay_frees_every_group_without_another_send(fifo):
+    fifo.set(DelaySeconds=LONG)
+    send_all(fifo, "a1", "b1", "a2")
+    fifo.set(DelaySeconds=0)
+    assert fifo.take(3) == ["a1", "b1", "a2"]
+
+
+def test_a_shorter_delay_that_has_not_passed_still_holds(fifo):
+    fifo.set(DelaySeconds=LONG)
+    send_all(fifo, "a1")
+    fifo.set(DelaySeconds=LONG - 1)
+    assert fifo.receive(WaitTimeSeconds=1) == []
+    assert fifo.counts() == (0, 0, 1)
+
+
+def test_a_longer_delay_applies_to_later_sends_only(fifo):
+    fifo.set(DelaySeconds=2)
+    send_all(fifo, "a1")
+    fifo.set(DelaySeconds=LONG)
+    send_all(fifo, "a2")
+    assert fifo.take(1) == ["a1"]
+    assert fifo.receive() == []
+    assert fifo.counts() == (0, 0, 1)
+
+
+def test_order_holds_while_the_delay_changes_under_a_sender(fifo):
+    sent = [f"a{number}" for number in range(60)]
+    with ThreadPoolExecutor() as pool:
+        sender = pool.submit(send_all, fifo, *sent)
+        for delay in cycle([LONG, 0, 2, LONG, 1, 0]):
+            fifo.set(DelaySeconds=delay)
+            if sender.done():
+                break
+        sender.result()
+    fifo.set(DelaySeconds=0)
+    assert fifo.take(len(sent)) == sent
+
+
+def test_a_purge_takes_the_messages_that_wait_out_a_delay(fifo):
+    fifo.set(DelaySeconds=LONG)
+    send_all(fifo, "a1", "b1")
+    fifo.purge_queue()
+    assert fifo.counts() == (0, 0, 0)
+    send_all(fifo, "a2")
+    fifo.set(DelaySeconds=0)
+    assert fifo.take(1) == ["a2"]
+    assert fifo.counts() == (0, 0, 0)
+
+
+def test_a_shorter_delay_leaves_the_waiting_messages_of_a_standard_queue(create):
+    queue = create(DelaySeconds=LONG)
+    queue.send("waiting")
+    queue.set(DelaySeconds=0)
+    queue.send("at once")
+    assert bodies(queue.receive()) == ["at once"]
+    assert queue.counts() == (0, 1, 1)
 
 
 def test_a_repeated_receive_attempt_gets_the_same_messages(fifo):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import moves
-from support.broker import Broker
+from support.broker import Broker, CommandLine
 from support.queues import Queue, bodies, new_name, receive_count, refused, string
 from support.waiting import now_ms
 
@@ -24,7 +24,7 @@ def source(create, dead):
 def kill(queue, body, **more):
     queue.send(body, **more)
     message = queue.next()
-    queue.hide(message, 0)
+    queue.give_up(message)
     return message
 
 
@@ -126,6 +126,17 @@ def test_a_message_without_a_source_fails_the_task_and_stays(dead, source, queue
     moves.ended(dead)
     assert [task["Status"] for task in moves.tasks(dead, MaxResults=10)] == ["COMPLETED", "FAILED"]
     assert bodies(queue.receive()) == ["stray"]
+
+
+def test_a_sender_cannot_choose_where_a_task_delivers(broker, tmp_path, dead, source, queue):
+    sender = CommandLine(tmp_path / "sender.toml")
+    broker.popq("token", "create", new_name(), "--send", dead.name, "--out", sender.profile)
+    sender.popq("send", dead.name, "forged", "--prop", f"popq.dead.topic={queue.name}")
+    moves.start(dead)
+    task = moves.ended(dead)
+    assert task["Status"] == "FAILED"
+    assert "CouldNotDetermineMessageSource" in task["FailureReason"]
+    assert (dead.counts(), queue.counts()) == ((1, 0, 0), (0, 0, 0))
 
 
 def test_a_task_that_cannot_run_is_refused(sqs, dead, source, fifo):

@@ -5,8 +5,10 @@ from uuid import UUID
 
 import pytest
 
+from support.broker import Broker
 from support.digests import md5_of_attributes, md5_of_body
 from support.queues import Queue, bodies, new_name, receive_count, refused, string
+from support.waiting import eventually, now_ms
 
 
 def popq_id(message):
@@ -71,6 +73,19 @@ def test_a_body_that_sqs_cannot_carry_arrives_as_base64(broker, queue, body):
     assert message["MD5OfMessageAttributes"] == md5_of_attributes(message["MessageAttributes"])
 
 
+@pytest.mark.parametrize("flags", [[], ["--delay", "100ms"]], ids=["at once", "scheduled"])
+def test_a_sender_cannot_forge_the_origin_of_a_dead_letter(broker, queue, flags):
+    forged = {"topic": "payments", "id": "001a2ae96ea83000", "sent_at_ms": "1", "error": "x", "other": "x"}
+    properties = [f"--prop=popq.dead.{name}={value}" for name, value in forged.items()]
+    before = now_ms()
+    [sent] = broker.popq("send", queue.name, "forged", "--prop=kept=v", *properties, *flags)
+    message = queue.next()
+    assert popq_id(message) == sent["id"]
+    assert int(message["Attributes"]["SentTimestamp"]) >= before
+    assert "DeadLetterQueueSourceArn" not in message["Attributes"]
+    assert broker.popq("show", sent["id"])[0]["properties"] == {"kept": "v"}
+
+
 def test_both_share_one_count_of_attempts(broker, queue):
     queue.send()
     queue.hide(queue.next(), 0)
@@ -105,11 +120,40 @@ def test_the_rules_of_sqs_are_settings(broker, create):
 def test_a_topic_keeps_its_own_settings(broker, sqs):
     name = new_name()
     before = broker.popq("group", "create", name, "default", "--max-attempts", "1", "--invisible", "15m")
-    queue = Queue.create(sqs, name)
-    assert broker.popq("group", "list", name) == before
+    with refused("QueueNameExists"):
+        Queue.create(sqs, name)
+    queue = Queue(sqs, name)
     queue.send("doomed")
-    queue.hide(queue.next(), 0)
+    queue.give_up(queue.next())
+    assert broker.popq("group", "list", name) == before
     assert [letter["body"] for letter in broker.popq("dead", "list", name)] == ["doomed"]
+
+
+def test_a_message_that_is_made_visible_waits_for_the_backoff_of_its_group(broker, queue):
+    broker.popq("group", "set", queue.name, "default", "--backoff", "15m..15m")
+    queue.send()
+    queue.hide(queue.next(), 0)
+    assert queue.receive() == []
+    assert queue.counts() == (0, 1, 0)
+    broker.popq("group", "retry-now", queue.name, "default")
+    assert receive_count(queue.next()) == 2
+
+
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_late_delete_removes_a_message_that_waits_out_a_backoff(broker, fifo, seconds):
+    broker.popq("group", "set", fifo.name, "default", "--backoff", "15m..15m")
+    for body in "ab":
+        fifo.send(body, MessageGroupId="g")
+    # The first two timeouts that run out bring no backoff.
+    for _ in range(2):
+        fifo.next(VisibilityTimeout=1)
+    late = fifo.next()
+    fifo.hide(late, seconds)
+    eventually(lambda: broker.popq("stats", fifo.name)[0]["in_flight"] == 0)
+    assert broker.popq("stats", fifo.name)[0]["retrying"] == 1
+    fifo.delete(late)
+    assert fifo.counts() == (1, 0, 0)
+    assert bodies(fifo.receive()) == ["b"]
 
 
 def test_another_group_gets_every_message_whatever_sqs_does(broker, queue):
@@ -146,12 +190,38 @@ def test_past_the_limit_in_flight_a_short_poll_is_refused_and_a_long_one_waits(b
     assert bodies(queue.receive()) == ["b"]
 
 
-def test_a_send_to_a_full_topic_is_refused(broker, queue):
+def check_that_sends_are_told_to_come_back(queue, body):
+    batch = [{"Id": "a", "MessageBody": body}]
+    for send in (lambda: queue.send(body), lambda: queue.send_message_batch(Entries=batch)):
+        with refused("ServiceUnavailable", 503) as raised:
+            send()
+        assert int(raised.value.response["ResponseMetadata"]["HTTPHeaders"]["retry-after"]) > 0
+
+
+def test_a_send_to_a_full_topic_is_told_to_come_back(broker, queue):
     broker.popq("topic", "set", queue.name, "--max-bytes", "1MiB")
     queue.send("x" * 600_000)
-    with refused("OverLimit", 403):
-        queue.send("x" * 600_000)
+    check_that_sends_are_told_to_come_back(queue, "x" * 600_000)
     assert queue.counts() == (1, 0, 0)
+
+
+def test_a_send_to_a_full_disk_is_told_to_come_back(tmp_path):
+    with Broker(tmp_path / "data", disk_reserve="1000000GiB") as broker:
+        queue = Queue.create(broker.token("--admin").client())
+        check_that_sends_are_told_to_come_back(queue, "x")
+        assert queue.counts() == (0, 0, 0)
+
+
+def test_an_sdk_repeats_a_send_to_a_full_topic(broker, admin, queue):
+    def make_room(**_):
+        broker.popq("topic", "set", queue.name, "--max-bytes", "unlimited")
+
+    broker.popq("topic", "set", queue.name, "--max-bytes", "1MiB")
+    queue.send("x" * 600_000)
+    client = admin.client(retries={"mode": "standard"})
+    client.meta.events.register("response-received.sqs.SendMessage", make_room)
+    assert queue.through(client).send("x" * 600_000)["ResponseMetadata"]["RetryAttempts"] == 1
+    assert queue.counts() == (2, 0, 0)
 
 
 def test_a_queue_is_gone_with_its_topic(broker, sqs, queue):

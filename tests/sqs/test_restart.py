@@ -1,12 +1,10 @@
-"""What was confirmed outlives SIGKILL."""
-
-from dataclasses import replace
+"""What was confirmed outlives SIGKILL, and comes back from a backup."""
 
 import pytest
 
 from support import moves
 from support.broker import Broker
-from support.queues import LONG, Queue, bodies, receive_count, string
+from support.queues import LONG, Queue, bodies, receive_count, refused, string
 from support.waiting import eventually
 
 
@@ -19,7 +17,7 @@ def own_broker(tmp_path):
 def client_after_crash(broker, access):
     broker.kill()
     broker.start()
-    return replace(access, endpoint=broker.endpoint).client()
+    return broker.client(access)
 
 
 def test_queues_messages_and_handles_survive(own_broker):
@@ -46,7 +44,7 @@ def test_queues_messages_and_handles_survive(own_broker):
     queue.hide(failing, 0)
     failing = queue.next()
     assert receive_count(failing) == 2
-    queue.hide(failing, 0)
+    queue.give_up(failing)
     assert dead.next()["Body"] == "failing"
     assert queue.counts() == (0, 1, 1)
 
@@ -64,6 +62,77 @@ def test_order_and_deduplication_survive(own_broker):
     assert fifo.receive() == []
     fifo.delete(head)
     assert bodies(fifo.receive()) == ["b"]
+
+
+@pytest.mark.once
+def test_a_shorter_delay_keeps_the_order_of_a_fifo_queue_across_a_crash(own_broker):
+    access = own_broker.token("--admin")
+    attributes = {"ContentBasedDeduplication": "true", "DelaySeconds": LONG}
+    set_before, set_after = (Queue.create(access.client(), fifo=True, **attributes) for _ in range(2))
+    for fifo in (set_before, set_after):
+        for body in "ab":
+            fifo.send(body, MessageGroupId="g")
+    set_before.set(DelaySeconds=3)
+
+    client = client_after_crash(own_broker, access)
+    set_before, set_after = set_before.through(client), set_after.through(client)
+    assert set_after.counts() == (0, 0, 2)
+    set_after.set(DelaySeconds=0)
+    for fifo in (set_before, set_after):
+        fifo.send("c", MessageGroupId="g")
+        assert fifo.take(3) == ["a", "b", "c"]
+
+
+@pytest.mark.once
+def test_a_message_that_has_had_its_last_receive_still_waits_for_the_next(own_broker):
+    access = own_broker.token("--admin")
+    dead = Queue.create(access.client())
+    queue = Queue.create(access.client(), RedrivePolicy=dead.redrive_policy(1))
+    for body in ("deleted", "moved"):
+        queue.send(body)
+    deleted, moved = queue.receive()
+    for message in (deleted, moved):
+        queue.hide(message, 0)
+
+    client = client_after_crash(own_broker, access)
+    queue, dead = queue.through(client), dead.through(client)
+    assert (queue.counts(), dead.counts()) == ((2, 0, 0), (0, 0, 0))
+    queue.delete(deleted)
+    assert queue.receive() == []
+    assert dead.take(1) == ["moved"]
+    assert (queue.counts(), dead.counts()) == ((0, 0, 0), (0, 0, 0))
+
+
+@pytest.mark.once
+def test_a_deleted_group_is_not_made_again_after_a_crash(own_broker):
+    access = own_broker.token("--admin")
+    queue = Queue.create(access.client())
+    own_broker.popq("group", "delete", queue.name, "default", "--yes")
+    with refused("QueueDoesNotExist"):
+        queue.through(client_after_crash(own_broker, access)).receive()
+    assert own_broker.popq("group", "list", queue.name) == []
+
+
+def test_after_a_restore_tokens_work_only_once_they_are_confirmed(own_broker, tmp_path):
+    admin, revoked = own_broker.token("--admin"), own_broker.token("--manage", "*")
+    queue = Queue.create(admin.client())
+    queue.send("kept")
+    own_broker.popq("backup", tmp_path / "backup")
+    own_broker.popq("token", "revoke", revoked.key)
+    assert queue.counts() == (1, 0, 0)
+
+    with Broker(tmp_path / "backup") as restored:
+        for access in (admin, revoked):
+            with refused("ServiceUnavailable", 503):
+                queue.through(restored.client(access)).receive()
+        with refused("ServiceUnavailable", 503):
+            client_after_crash(restored, admin).list_queues()
+
+        restored.popq("token", "revoke", revoked.key)
+        restored.popq("token", "confirm")
+        assert bodies(queue.through(restored.client(admin)).receive()) == ["kept"]
+        with refused("SignatureDoesNotMatch", 403):
+            restored.client(revoked).list_queues()
 
 
 @pytest.mark.once

@@ -97,6 +97,8 @@ test('a message goes to the dead-letter queue, and a move task brings it back', 
   const { MessageId } = await queue.send('poison');
   await queue.hide(await queue.next(), 0);
   await queue.hide(await queue.next(), 0);
+  assert.equal(await queue.attribute('ApproximateNumberOfMessages'), '1');
+  assert.deepEqual(await queue.receive(), []);
   const letter = await dead.next();
   assert.equal(letter.MessageId, MessageId);
   assert.equal(letter.Attributes.DeadLetterQueueSourceArn, await queue.attribute('QueueArn'));

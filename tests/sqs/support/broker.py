@@ -5,7 +5,7 @@ import os
 import select
 import subprocess
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import boto3
@@ -53,7 +53,7 @@ class Access:
             "endpoint_url": self.endpoint,
             "region_name": self.region,
             # A retry would hide a failure.
-            "config": Config(retries={"total_max_attempts": 1}, read_timeout=PATIENCE, **config),
+            "config": Config(**{"retries": {"total_max_attempts": 1}, "read_timeout": PATIENCE} | config),
         }
 
 
@@ -69,6 +69,9 @@ def run_popq(*args, stdin=b""):
 
 class CommandLine:
     """`popq` with the profile in `self.profile`."""
+
+    def __init__(self, profile):
+        self.profile = profile
 
     def output(self, *args, stdin=b""):
         done = run_popq("--profile", self.profile, "--call-timeout", "60s", *args, stdin=stdin)
@@ -90,11 +93,12 @@ class CommandLine:
 
 
 class Broker(CommandLine):
-    """It runs inside a `with`."""
+    """It runs inside a `with`. Each of `settings` is given to it as a variable."""
 
-    def __init__(self, data, *flags, listen=ANY_PORT):
+    def __init__(self, data, *flags, listen=ANY_PORT, **settings):
         self._command = [POPQ, "serve", "--json", "--data", data, "--listen", listen, "--http", ANY_PORT]
         self._command += flags
+        self._variables = {f"POPQ_{key.upper()}": value for key, value in settings.items()}
         self._log = Path(f"{data}.log")
 
     def __enter__(self):
@@ -109,7 +113,7 @@ class Broker(CommandLine):
         """Each start has another endpoint."""
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                self._command, stdout=subprocess.PIPE, stderr=log, env=_environment()
+                self._command, stdout=subprocess.PIPE, stderr=log, env=_environment() | self._variables
             )
         has_spoken = select.select([self._process.stdout], [], [], PATIENCE)[0]
         line = has_spoken and self._process.stdout.readline()
@@ -120,6 +124,10 @@ class Broker(CommandLine):
         self.listen, self.profile = ready["listen"], ready["profile"]
         self.endpoint = f"http://{ready['http']}"
         fence.allow(self.endpoint)
+
+    def client(self, access):
+        """Returns a client of this broker, with credentials that an earlier one may have made."""
+        return replace(access, endpoint=self.endpoint).client()
 
     def kill(self):
         self._process.kill()

@@ -87,11 +87,24 @@ class Queue:
         [message] = eventually(lambda: self.receive(MaxNumberOfMessages=1, WaitTimeSeconds=5, **more))
         return message
 
+    def take(self, count):
+        """Waits for that many messages, deletes each in turn, and returns their bodies."""
+        taken = []
+        for _ in range(count):
+            taken.append(self.next())
+            self.delete(taken[-1])
+        return bodies(taken)
+
     def delete(self, message):
         self.delete_message(ReceiptHandle=message["ReceiptHandle"])
 
     def hide(self, message, seconds):
         self.change_message_visibility(ReceiptHandle=message["ReceiptHandle"], VisibilityTimeout=seconds)
+
+    def give_up(self, message):
+        """Ends a message's last receive, and makes the receive that moves it to the dead-letter queue."""
+        self.hide(message, 0)
+        assert self.receive() == []
 
 
 def _texts(attributes):
@@ -118,11 +131,16 @@ def code_of(name):
     return _CODES.get(name, name)
 
 
+def reason(raised):
+    """Returns the message of the error that `refused` has caught."""
+    return raised.value.response["Error"]["Message"]
+
+
 @contextmanager
 def refused(name, status=400):
     """Expects the error of that name, and as its own class if it has a code in the service model."""
     with pytest.raises(ClientError) as raised:
-        yield
+        yield raised
     response = raised.value.response
     assert response["Error"]["Code"] == code_of(name), response
     assert response["ResponseMetadata"]["HTTPStatusCode"] == status, response
