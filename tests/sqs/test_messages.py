@@ -1,12 +1,13 @@
 """Sending, receiving and deleting, one message at a time."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 import pytest
 
 from support.digests import md5_of_body
-from support.queues import LONG, bodies, refused, string
+from support.queues import LONG, bodies, reason, refused, string
 from support.waiting import now_ms
 
 MIB = 1 << 20
@@ -138,3 +139,12 @@ def test_the_delay_of_a_queue_holds_unless_a_message_has_its_own(create):
 def test_a_delay_is_at_most_15_minutes(queue, seconds):
     with refused("InvalidParameterValue"):
         queue.send(DelaySeconds=seconds)
+
+
+@pytest.mark.parametrize("mib", [4, 8])
+def test_a_request_over_4_mib_is_told_the_limit(queue, mib):
+    with refused("InvalidParameterValue", 413) as raised:
+        queue.send("x" * mib * MIB)
+    assert re.search("4 MiB|4194304", reason(raised))
+    queue.send("small")
+    assert bodies(queue.receive()) == ["small"]

@@ -24,6 +24,24 @@ def test_any_credentials_or_none_will_do(anybody):
 
 
 @pytest.mark.once
+def test_encryption_and_a_policy_that_denies_are_taken_only_while_the_broker_is_open(tmp_path):
+    ignored = {
+        "Policy": '{"Statement": [{"Effect": "Deny", "Principal": "*", "Action": "sqs:*"}]}',
+        "KmsMasterKeyId": "alias/made-up",
+        "SqsManagedSseEnabled": "true",
+    }
+    with Broker(tmp_path / "data", "--sqs-open") as broker:
+        queue = Queue.create(Access("made-up", "made-up", broker.endpoint).client(), **ignored)
+        assert queue.attributes(*ignored) == ignored
+        queue.send("allowed")
+        assert bodies(queue.receive()) == ["allowed"]
+
+    with Broker(tmp_path / "data") as broker:
+        queue = queue.through(broker.token("--admin").client())
+        assert queue.attributes(*ignored) == {"SqsManagedSseEnabled": "false"}
+
+
+@pytest.mark.once
 @pytest.mark.parametrize(
     "header", [{"Origin": "http://site.invalid"}, {"Sec-Fetch-Site": "cross-site"}, {"Host": "site.invalid"}]
 )

@@ -1,10 +1,12 @@
 """A queue's attributes."""
 
+import json
 import time
 
 import pytest
 
-from support.queues import Queue, bodies, new_name, refused
+from support.broker import Broker
+from support.queues import Queue, bodies, new_name, reason, refused
 
 RANGES = {
     "DelaySeconds": (0, 900),
@@ -14,6 +16,9 @@ RANGES = {
     "VisibilityTimeout": (0, 43_200),
     "KmsDataKeyReusePeriodSeconds": (60, 86_400),
 }
+ALLOW = {"Effect": "Allow", "Principal": "*", "Action": "sqs:*"}
+DENY = ALLOW | {"Effect": "Deny"}
+ENCRYPTION = {"KmsMasterKeyId": "alias/made-up", "SqsManagedSseEnabled": "true"}
 
 
 def test_a_new_queue_has_the_defaults_of_sqs(sqs):
@@ -95,17 +100,59 @@ def test_a_queue_keeps_its_kind(queue, fifo):
         fifo.set(FifoQueue="false")
 
 
-def test_policies_and_encryption_are_stored_and_ignored(create):
+def test_attributes_that_promise_no_protection_are_stored_and_ignored(create):
     ignored = {
-        "Policy": '{"Statement": [{"Effect": "Deny", "Principal": "*", "Action": "sqs:*"}]}',
-        "RedriveAllowPolicy": '{"redrivePermission": "denyAll"}',
-        "KmsMasterKeyId": "alias/made-up",
+        "Policy": json.dumps({"Statement": [ALLOW | {"Sid": "Deny", "Action": "sqs:ReceiveMessage"}]}),
         "KmsDataKeyReusePeriodSeconds": "600",
+        "SqsManagedSseEnabled": "false",
     }
     queue = create(**ignored)
     assert queue.attributes(*ignored) == ignored
     queue.send("allowed")
     assert bodies(queue.receive()) == ["allowed"]
-    create(RedrivePolicy=queue.redrive_policy(1))
     queue.set(Policy="", KmsMasterKeyId="")
     assert queue.attributes("Policy", "KmsMasterKeyId") == {}
+
+
+def check_that_it_is_refused(queue, **attributes):
+    """Neither this queue nor a new one takes the attributes. Returns the reason."""
+    before, name = queue.attributes(), new_name()
+    with refused("InvalidAttributeValue"):
+        Queue.create(queue.client, name, **attributes)
+    assert "QueueUrls" not in queue.client.list_queues(QueueNamePrefix=name)
+    with refused("InvalidAttributeValue") as raised:
+        queue.set(DelaySeconds=5, **attributes)
+    assert queue.attributes() == before
+    return reason(raised)
+
+
+@pytest.mark.parametrize("statement", [[DENY], [ALLOW, DENY], DENY], ids=["only", "second", "no list"])
+def test_a_policy_that_denies_is_refused(queue, statement):
+    check_that_it_is_refused(queue, Policy=json.dumps({"Statement": statement}))
+
+
+@pytest.mark.parametrize("name", ENCRYPTION)
+def test_encryption_is_refused_on_a_disk_that_is_not_declared_encrypted(queue, name):
+    assert "disk_encrypted" in check_that_it_is_refused(queue, **{name: ENCRYPTION[name]})
+
+
+@pytest.mark.once
+def test_encryption_is_taken_and_reported_only_while_the_disk_is_declared_encrypted(tmp_path):
+    with Broker(tmp_path / "data", disk_encrypted="true") as broker:
+        access = broker.token("--admin")
+        queues = {name: Queue.create(access.client(), **{name: value}) for name, value in ENCRYPTION.items()}
+        for name, queue in queues.items():
+            assert queue.attributes(name) == {name: ENCRYPTION[name]}
+        check_that_it_is_refused(queue, Policy=json.dumps({"Statement": [DENY]}))
+
+    with Broker(tmp_path / "data") as broker:
+        for queue in queues.values():
+            queue = queue.through(broker.client(access))
+            assert queue.attributes(*ENCRYPTION) == {"SqsManagedSseEnabled": "false"}
+            assert "KmsMasterKeyId" not in queue.attributes()
+
+    settings = tmp_path / "settings.toml"
+    settings.write_text("disk_encrypted = true")
+    with Broker(tmp_path / "data", "--config", settings) as broker:
+        for name, queue in queues.items():
+            assert queue.through(broker.client(access)).attributes(name) == {name: ENCRYPTION[name]}

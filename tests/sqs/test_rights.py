@@ -52,6 +52,57 @@ def test_a_receiver_does_not_send(queue, given):
     assert receiver.counts() == (0, 0, 0)
 
 
+def test_a_monitor_reads_attributes_tags_and_counts(create, queue, given):
+    other = create()
+    queue.tag_queue(Tags={"a": "b"})
+    queue.send()
+    monitor = given(queue, "--monitor")
+    assert monitor.client.list_queues()["QueueUrls"] == [queue.url]
+    assert monitor.client.get_queue_url(QueueName=queue.name)["QueueUrl"] == queue.url
+    assert monitor.attributes() == queue.attributes()
+    assert monitor.counts() == (1, 0, 0)
+    assert monitor.list_queue_tags()["Tags"] == {"a": "b"}
+    with denied():
+        other.through(monitor.client).counts()
+
+
+def test_a_monitor_changes_nothing(sqs, create, queue, given):
+    create(RedrivePolicy=queue.redrive_policy(1))
+    queue.tag_queue(Tags={"a": "b"})
+    for body in ("in flight", "visible"):
+        queue.send(body)
+    message = queue.next()
+    monitor, missing = given(queue, "--monitor"), given(Queue(sqs, new_name()), "--monitor")
+    before = queue.attributes()
+    for change in (
+        monitor.send,
+        monitor.receive,
+        lambda: monitor.delete(message),
+        lambda: monitor.hide(message, 0),
+        lambda: monitor.set(DelaySeconds=1),
+        lambda: monitor.tag_queue(Tags={"a": "c"}),
+        lambda: monitor.untag_queue(TagKeys=["a"]),
+        monitor.purge_queue,
+        lambda: moves.start(monitor),
+        monitor.delete_queue,
+        lambda: Queue.create(missing.client, missing.name),
+    ):
+        with denied():
+            change()
+    assert queue.attributes() == before
+    assert queue.list_queue_tags()["Tags"] == {"a": "b"}
+
+
+def test_a_monitor_makes_no_group(broker, sqs, given):
+    monitor = given(Queue(sqs, new_name()), "--monitor")
+    broker.popq("send", monitor.name, "kept")
+    assert monitor.counts() == (1, 0, 0)
+    for change in (monitor.receive, monitor.purge_queue, lambda: Queue.create(monitor.client, monitor.name)):
+        with denied():
+            change()
+    assert broker.popq("group", "list", monitor.name) == []
+
+
 def test_changing_a_queue_needs_manage(create, queue, given):
     create(RedrivePolicy=queue.redrive_policy(1))
     user, manager = given(queue, "--send", "--pop"), given(queue, "--manage")

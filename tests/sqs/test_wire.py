@@ -95,7 +95,7 @@ def test_the_query_protocol_takes_the_queue_from_the_path_and_allows_get(admin, 
 def test_a_body_that_is_too_large_is_refused_unread(admin):
     request = Request.json(admin, "SendMessage", b"")
     request.headers["Content-Length"] = str(1 << 30)
-    assert request.send().status == 413
+    assert request.send().error() == (413, "InvalidParameterValue")
 
 
 def test_a_request_that_is_cut_off_has_no_effect(admin, queue):
