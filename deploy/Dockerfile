@@ -8,7 +8,8 @@ RUN --mount=type=cache,target=/src/target \
     --mount=type=cache,target=/usr/local/cargo/registry \
     scripts/dist && cp target/dist/popq /popq
 
-# The binary needs nothing from this image. Its shell and tar are for `popq work` and for copying backups out.
+# The binary needs this image's glibc, which must be no older than the one above.
+# Its shell and tar are for `popq work` and for copying backups out.
 FROM debian:bookworm-slim
 RUN useradd --uid 10001 --user-group --no-create-home popq \
     && install -d -o popq -g popq -m 0700 /var/lib/popq

@@ -21,6 +21,17 @@ tests:
       - { series: 'popq_sync_seconds_bucket{instance="well", le="+Inf"}', values: 0+1000x60 }
       - { series: 'popq_rocksdb_stall_seconds_total{instance="sick"}', values: 0+30x60 }
       - { series: 'popq_rocksdb_stall_seconds_total{instance="well"}', values: 0+1x60 }
+      - { series: 'popq_rocksdb_stall_seconds_total{instance="stopped"}', values: 0x60 }
+      - { series: 'popq_rocksdb_write_stalled{instance="stopped"}', values: 0x30 1x30 }
+      - { series: 'popq_rocksdb_write_stalled{instance="well"}', values: 0x58 1 0 }
+      - { series: 'popq_disk_failing{instance="sick"}', values: 1x60 }
+      - { series: 'popq_disk_failing{instance="well"}', values: 0x59 1 }
+      - { series: 'popq_chore_failures_total{instance="sick"}', values: 0+6x60 }
+      - { series: 'popq_chore_failures_total{instance="well"}', values: 0x50 1x10 }
+      - { series: 'popq_tokens_unconfirmed{instance="sick"}', values: 2x60 }
+      - { series: 'popq_tokens_unconfirmed{instance="well"}', values: 2x30 0x30 }
+      - { series: 'popq_certificate_expiry_timestamp_seconds{instance="sick"}', values: 500000x60 }
+      - { series: 'popq_certificate_expiry_timestamp_seconds{instance="well"}', values: 2000000x60 }
       - { series: 'popq_rocksdb_background_errors_total{instance="sick"}', values: 0x55 1x5 }
       - { series: 'popq_rocksdb_background_errors_total{instance="well"}', values: 0x5 1x55 }
     promql_expr_test:
@@ -33,6 +44,11 @@ tests:
           - { labels: '{alertname="PopqDiskFilling", instance="filling"}', value: 1 }
           - { labels: '{alertname="PopqSlowSyncs", instance="sick"}', value: 1 }
           - { labels: '{alertname="PopqWritesStalled", instance="sick"}', value: 1 }
+          - { labels: '{alertname="PopqWritesStalled", instance="stopped"}', value: 1 }
+          - { labels: '{alertname="PopqDiskFailing", instance="sick"}', value: 1 }
+          - { labels: '{alertname="PopqChoresFail", instance="sick"}', value: 1 }
+          - { labels: '{alertname="PopqTokensUnconfirmed", instance="sick"}', value: 1 }
+          - { labels: '{alertname="PopqCertificateExpires", instance="sick"}', value: 1 }
           - { labels: '{alertname="PopqStoreErrors", instance="sick"}', value: 1 }
 
   - name: a group's alerts spare those that are well, idle or paused
@@ -53,6 +69,8 @@ tests:
       - { series: 'popq_group_revived_total{group="well"}', values: 0+1x30 }
       - { series: 'popq_group_dead_messages{group="sick"}', values: 3x30 }
       - { series: 'popq_group_dead_messages{group="well"}', values: 3x20 0x10 }
+      - { series: 'popq_group_stuck{group="sick"}', values: 1x30 }
+      - { series: 'popq_group_stuck{group="well"}', values: 0x28 1x2 }
       - { series: 'popq_group_damaged_total{group="sick"}', values: 0x20 2x10 }
       - { series: 'popq_group_damaged_total{group="well"}', values: 2x30 }
     promql_expr_test:
@@ -63,6 +81,7 @@ tests:
           - { labels: '{alertname="PopqJobsFail", group="sick"}', value: 1 }
           - { labels: '{alertname="PopqLeasesRunOut", group="sick"}', value: 1 }
           - { labels: '{alertname="PopqDeadLetters", group="sick"}', value: 1 }
+          - { labels: '{alertname="PopqGroupStuck", group="sick"}', value: 1 }
           - { labels: '{alertname="PopqMessagesDamaged", group="sick"}', value: 1 }
 
   - name: a group's alert outlasts a failover

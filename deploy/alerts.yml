@@ -15,7 +15,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} neither serves nor reaches a leader. See its log and `popq cluster status`."
+          summary: "{{ $labels.instance }} neither serves nor keeps up with a leader. See its log and `popq cluster status`."
 
       - alert: PopqCountsMissing
         expr: popq_counts_complete == 0
@@ -23,6 +23,34 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} leaves groups out of its metrics, so their alerts cannot fire."
+
+      - alert: PopqTokensUnconfirmed
+        expr: popq_tokens_unconfirmed > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} was restored, and its workers wait for `popq token confirm`."
+
+      - alert: PopqCertificateExpires
+        expr: popq_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within a week. Replace tls_cert and tls_key."
+
+      - alert: PopqDiskFailing
+        expr: popq_disk_failing == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} fails or hangs. See its log."
+
+      - alert: PopqChoresFail
+        expr: increase(popq_chore_failures_total[15m]) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to look after its store. See its log."
 
       - alert: PopqDiskFull
         expr: popq_disk_room_bytes == 0
@@ -46,7 +74,10 @@ groups:
           summary: "Over 1% of the syncs on {{ $labels.instance }} take longer than 250 ms."
 
       - alert: PopqWritesStalled
-        expr: rate(popq_rocksdb_stall_seconds_total[5m]) > 0.1
+        # RocksDB adds a stall to its total only when the stall ends.
+        expr: >
+          rate(popq_rocksdb_stall_seconds_total[5m]) > 0.1
+          or avg_over_time(popq_rocksdb_write_stalled[5m]) > 0.5
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -91,6 +122,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "See `popq dead list {{ $labels.topic }} --group {{ $labels.group }} --summary`."
+
+      - alert: PopqGroupStuck
+        expr: max without (instance) (popq_group_stuck) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Background work for {{ $labels.topic }}/{{ $labels.group }} fails. `popq stats {{ $labels.topic }}` says why."
 
       - alert: PopqMessagesDamaged
         expr: max without (instance) (increase(popq_group_damaged_total[1h])) > 0

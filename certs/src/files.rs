@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::de::DeserializeOwned;
@@ -14,6 +14,35 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 pub(crate) fn failed<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
     move |cause| Error::File { action, path: path.to_owned(), cause }
+}
+
+/// The file that people mean by `typed` where no shell has read it: `~` is their home, and any other
+/// relative path starts in `folder`. It refuses what only a shell could expand.
+pub fn typed_path(typed: &Path, folder: &Path) -> Result<PathBuf, Error> {
+    let (literal, mut parts) = (folder.join(typed), typed.components());
+    let first = parts.next().map(|first| first.as_os_str().to_string_lossy()).unwrap_or_default();
+    let invalid = |cause: String| Error::invalid(format!("the path {}", typed.display()), cause);
+    if first == "~" {
+        let meant = dirs::home_dir()
+            .ok_or_else(|| invalid("this user has no home folder".into()))?
+            .join(parts.as_path());
+        // Or a broker whose data is there would start empty somewhere else.
+        if literal.exists() {
+            let [meant, literal] =
+                [meant, folder.join(".").join(typed)].map(|path| path.display().to_string());
+            return Err(invalid(format!(
+                "it means {meant}, but {literal} exists, under a folder named ~; move that, or name the one you mean in full"
+            )));
+        }
+        return Ok(meant);
+    }
+    let is_for_a_shell = first.starts_with('$') || (first.starts_with('~') && parts.next().is_some());
+    if is_for_a_shell && !folder.join(&*first).exists() {
+        return Err(invalid(format!(
+            "only a shell expands {first}; write the path in full, or start it with ~/"
+        )));
+    }
+    Ok(literal)
 }
 
 /// Reads a small text file: UTF-8, or what its byte-order mark says.

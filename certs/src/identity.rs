@@ -1,10 +1,14 @@
 //! A broker's certificates and secrets, made on its first start.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use crate::{
     Error, Profile, authority, files,
-    renewal::{Source, Trust},
+    renewal::{Renewing, Source, Trust},
 };
 
 const CA: &str = "ca.pem";
@@ -19,6 +23,8 @@ pub struct Identity {
     pub(crate) generated: (Source, Trust),
     /// What clients are shown in its place.
     pub(crate) own: Option<(Source, Trust)>,
+    /// The one of those two that clients are shown, once it has been loaded.
+    pub(crate) shown: OnceLock<Arc<Renewing>>,
     admin_token: String,
     token_key: String,
     reset_secret: String,
@@ -57,6 +63,7 @@ impl Identity {
                 Trust { ca: read(CA)?, server_name: authority::SERVER_NAME.to_owned() },
             ),
             own: None,
+            shown: OnceLock::new(),
             admin_token: secret(ADMIN_TOKEN)?,
             token_key: secret(TOKEN_KEY)?,
             reset_secret: secret(RESET_SECRET)?,
@@ -74,6 +81,7 @@ impl Identity {
         let trust = Trust { ca: files::read_text(ca)?, server_name: server_name.to_owned() };
         Ok(Self {
             own: Some((Source::Files { chain: chain.to_owned(), key: key.to_owned() }, trust)),
+            shown: OnceLock::new(),
             ..self
         })
     }

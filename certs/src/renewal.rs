@@ -3,6 +3,7 @@
 
 use std::{
     fmt,
+    ops::Range,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, SystemTime},
@@ -94,6 +95,19 @@ impl Renewing {
     pub fn new(source: Source, trust: Trust, now: SystemTime) -> Result<Self, Error> {
         let current = Current { key: source.certified(&trust, now)?, tried_at: now, last_error: None };
         Ok(Self { source, trust, current: Mutex::new(current) })
+    }
+
+    /// When every certificate of the chain that it shows is valid.
+    pub fn validity(&self) -> Option<Range<SystemTime>> {
+        let validity = |certificate: &CertificateDer| {
+            let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+            Some(
+                parsed.validity().not_before.to_datetime().into()
+                    ..parsed.validity().not_after.to_datetime().into(),
+            )
+        };
+        let shown = self.at(SystemTime::now());
+        shown.cert.iter().filter_map(validity).min_by_key(|valid: &Range<SystemTime>| valid.end)
     }
 
     fn at(&self, now: SystemTime) -> Arc<CertifiedKey> {

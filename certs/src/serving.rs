@@ -1,21 +1,31 @@
 //! A broker's TLS settings, towards clients and towards the other nodes of its cluster.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{ops::Range, sync::Arc, time::SystemTime};
 
 use popq_protocol::{ALPN, PEER_ALPN};
 use rustls::{
     ClientConfig, ServerConfig,
+    crypto::aws_lc_rs,
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 
-use crate::{Error, Identity, authority::PEER_NAME, renewal::Renewing, tls};
+use crate::{
+    Error, Identity,
+    authority::PEER_NAME,
+    renewal::{Renewing, Source, Trust},
+    tls,
+};
+
+fn renewing((source, trust): (Source, Trust)) -> Result<Renewing, Error> {
+    Renewing::new(source, trust, SystemTime::now())
+}
 
 /// Nodes know each other by the generated authority, whatever clients are shown.
 #[derive(Debug)]
 struct ByName {
-    clients: Renewing,
+    clients: Arc<Renewing>,
     peers: Renewing,
 }
 
@@ -36,8 +46,7 @@ impl Identity {
     /// It fails unless a client would accept the certificate. It takes no 0-RTT data, which anyone
     /// could replay. With `peers`, a connection may show a certificate, which must be a node's.
     pub fn server_tls(&self, peers: bool) -> Result<ServerConfig, Error> {
-        let renewing = |(source, trust)| Renewing::new(source, trust, SystemTime::now());
-        let clients = renewing(self.own.clone().unwrap_or(self.generated.clone()))?;
+        let clients = self.shown()?;
         let builder = ServerConfig::builder_with_provider(tls::provider()).with_protocol_versions(&[&TLS13]);
         let builder = builder.map_err(|cause| Error::invalid("the TLS version", cause))?;
         let mut config = if peers {
@@ -51,18 +60,35 @@ impl Identity {
                 )
                 .with_cert_resolver(Arc::new(ByName { clients, peers: renewing(self.generated.clone())? }))
         } else {
-            builder.with_no_client_auth().with_cert_resolver(Arc::new(clients))
+            builder.with_no_client_auth().with_cert_resolver(clients)
         };
         config.alpn_protocols = [ALPN].into_iter().chain(peers.then_some(PEER_ALPN)).map(Vec::from).collect();
         config.max_early_data_size = 0;
         Ok(config)
     }
 
-    /// For HTTPS, with the certificate that clients are shown.
+    /// For HTTPS, with the certificate that clients are shown. It takes TLS 1.2 too, as AWS does.
     pub fn https_tls(&self) -> Result<ServerConfig, Error> {
-        let mut config = self.server_tls(false)?;
+        let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|cause| Error::invalid("the TLS version", cause))?
+            .with_no_client_auth()
+            .with_cert_resolver(self.shown()?);
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(config)
+    }
+
+    /// When the certificate that clients are shown is valid. Files that have been replaced are read again.
+    pub fn certificate_validity(&self) -> Option<Range<SystemTime>> {
+        self.shown().ok()?.validity()
+    }
+
+    fn shown(&self) -> Result<Arc<Renewing>, Error> {
+        if let Some(shown) = self.shown.get() {
+            return Ok(shown.clone());
+        }
+        let loaded = renewing(self.own.clone().unwrap_or(self.generated.clone()))?;
+        Ok(self.shown.get_or_init(|| loaded.into()).clone())
     }
 
     /// For one connection to another node.

@@ -20,8 +20,10 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 pub fn report(error: &anyhow::Error, format: LogFormat) -> ExitCode {
-    let (message, hint) =
-        (format!("{error:#}"), error.downcast_ref().map(|slip: &Slip| &*slip.hint).or(hint(error)));
+    let (message, hint) = (
+        shortened(format!("{error:#}")),
+        error.downcast_ref().map(|slip: &Slip| &*slip.hint).or(hint(error)),
+    );
     let lines = match (format, hint) {
         (LogFormat::Json, _) => json!({"level": "ERROR", "message": message, "hint": hint}).to_string(),
         (LogFormat::Text, Some(hint)) => format!("error: {}\n  {hint}", printable(&message)),
@@ -29,6 +31,18 @@ pub fn report(error: &anyhow::Error, format: LogFormat) -> ExitCode {
     };
     let _ = writeln!(std::io::stderr(), "{lines}");
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// A parser may quote megabytes of its input. What it has to say is before and after that.
+fn shortened(mut message: String) -> String {
+    const KEPT_BYTES: usize = 600;
+    if message.len() > 3 * KEPT_BYTES {
+        message.replace_range(
+            message.floor_char_boundary(KEPT_BYTES)..message.ceil_char_boundary(message.len() - KEPT_BYTES),
+            "…",
+        );
+    }
+    message
 }
 
 fn hint(error: &anyhow::Error) -> Option<&'static str> {
@@ -55,11 +69,14 @@ fn hint(error: &anyhow::Error) -> Option<&'static str> {
         ErrorKind::Profile => Some(
             "`popq serve` writes a profile, admin.toml, in its data folder; name one with --profile or POPQ_PROFILE",
         ),
+        ErrorKind::Unreachable if error.to_string().contains("certificate has expired") => {
+            Some("the broker's operator must replace its certificate, unless this machine's clock is wrong")
+        }
         ErrorKind::Unreachable => Some("is `popq serve` running, and is UDP open on that port?"),
         ErrorKind::Unauthenticated => {
             Some("was the token revoked? `popq token list` shows an administrator those there are")
         }
-        ErrorKind::Forbidden => {
+        ErrorKind::Forbidden if error.to_string().contains("lacks") => {
             Some("an administrator can make a token with that right: see `popq token create --help`")
         }
         ErrorKind::Untrusted => {
@@ -67,6 +84,9 @@ fn hint(error: &anyhow::Error) -> Option<&'static str> {
         }
         ErrorKind::NotFound if error.to_string().contains("has no group") => {
             Some("choose one with --group, or make it with `popq group create`")
+        }
+        ErrorKind::NotFound if error.to_string().ends_with("was deleted") => {
+            Some("to go on, make it again with `popq topic create` or `popq group create`")
         }
         _ => None,
     }

@@ -26,6 +26,8 @@ const BUFFER_BYTES: usize = MAX_ITEM_BYTES + LINE_COST_BYTES;
 /// Added to each line's length, which also bounds their number.
 const LINE_COST_BYTES: usize = 2048;
 const BATCH_LINES: usize = 4096;
+/// In UTF-8. Where files are joined, each brings its own along.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A file, or standard input if the path is `-`.
 #[derive(Clone)]
@@ -37,12 +39,16 @@ pub struct Line {
     pub bytes: Vec<u8>,
 }
 
-/// The lines of a source that are not empty, without their endings.
+/// The lines of a source that are not empty, without their endings: LF, CRLF or CR.
 pub struct Lines(mpsc::UnboundedReceiver<anyhow::Result<(Line, OwnedSemaphorePermit)>>);
 
 impl Source {
     pub fn new(path: &Path) -> Self {
         Self(path.to_owned())
+    }
+
+    pub fn stdin() -> Self {
+        Self("-".into())
     }
 
     fn is_stdin(&self) -> bool {
@@ -96,8 +102,9 @@ impl Source {
             (self.clone(), Handle::current(), mpsc::unbounded_channel());
         let room = Arc::new(Semaphore::new(BUFFER_BYTES));
         std::thread::spawn(move || {
+            let mut follows_cr = false;
             for number in 1.. {
-                let bytes = match read_line(&mut reader)
+                let bytes = match read_line(&mut reader, &mut follows_cr)
                     .with_context(|| format!("cannot read line {number} of {source}"))
                 {
                     Ok(Some(bytes)) if bytes.is_empty() => continue,
@@ -119,19 +126,25 @@ impl Source {
     }
 }
 
+/// Whether the arguments are a lone `-`.
+pub fn means_stdin(arguments: &[impl PartialEq<str>]) -> anyhow::Result<bool> {
+    let has_dash = arguments.iter().any(|argument| argument == "-");
+    if has_dash && arguments.len() > 1 {
+        bail!(Usage("- stands for standard input, and cannot be given beside others".into()));
+    }
+    Ok(has_dash)
+}
+
 /// Gives `act` the ids or receipts in `arguments`, or if that is `-` those on standard input, as they
 /// come. It stops at a bad line, once those before it are done.
 pub async fn in_batches<T: FromStr<Err = popq_client::ParseError>>(
     arguments: &[String],
     mut act: impl AsyncFnMut(Vec<T>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    if arguments != ["-"] {
-        if arguments.iter().any(|argument| argument == "-") {
-            bail!(Usage("- stands for standard input, and cannot be given beside others".into()));
-        }
+    if !means_stdin(arguments)? {
         return act(arguments.iter().map(|text| text.parse()).collect::<Result<_, _>>()?).await;
     }
-    let mut lines = Source::new(Path::new("-")).lines(&ProgressBar::hidden())?;
+    let mut lines = Source::stdin().lines(&ProgressBar::hidden())?;
     while let batch = lines.next_batch().await
         && !batch.is_empty()
     {
@@ -159,17 +172,43 @@ impl fmt::Display for Source {
     }
 }
 
-fn read_line(reader: &mut impl BufRead) -> anyhow::Result<Option<Vec<u8>>> {
+/// A line ends at its CR, so that it is not held up. `follows_cr` says that an LF may still belong to that.
+fn read_line(reader: &mut impl BufRead, follows_cr: &mut bool) -> anyhow::Result<Option<Vec<u8>>> {
+    if std::mem::take(follows_cr) && reader.fill_buf()?.first() == Some(&b'\n') {
+        reader.consume(1);
+    }
     let mut line = Vec::new();
-    if reader.take(MAX_ITEM_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-        return Ok(None);
+    loop {
+        let buffer = reader.fill_buf()?;
+        let (end, length) = (buffer.iter().position(|byte| b"\r\n".contains(byte)), buffer.len());
+        line.extend_from_slice(&buffer[..end.unwrap_or(length)]);
+        *follows_cr = end.is_some_and(|end| buffer[end] == b'\r');
+        reader.consume(end.map_or(length, |end| end + 1));
+        match (end, length) {
+            _ if line.len() > MAX_ITEM_BYTES => {
+                bail!("it has over {MAX_ITEM_BYTES} bytes, which is past the limit of any body")
+            }
+            (None, 0) if line.is_empty() => return Ok(None),
+            (Some(_), _) | (None, 0) => break,
+            (None, _) => {}
+        }
     }
-    if line.len() > MAX_ITEM_BYTES {
-        bail!("it has over {MAX_ITEM_BYTES} bytes, which is past the limit of any body");
+    if line.starts_with(&[0xff, 0xfe]) || line.starts_with(&[0xfe, 0xff]) {
+        bail!("a UTF-16 file begins there, inside one that is not UTF-16; send the two files one by one");
     }
-    line.pop_if(|last| *last == b'\n');
-    line.pop_if(|last| *last == b'\r');
+    let marks = line.chunks(BYTE_ORDER_MARK.len()).take_while(|start| *start == BYTE_ORDER_MARK).count();
+    line.drain(..marks * BYTE_ORDER_MARK.len());
     Ok(Some(line))
+}
+
+/// Fails for a line in which another file seems to begin.
+pub fn check_is_one_line(line: &[u8]) -> anyhow::Result<()> {
+    if line.windows(BYTE_ORDER_MARK.len()).any(|bytes| bytes == BYTE_ORDER_MARK) {
+        bail!(
+            "it holds a byte-order mark, as where a file was joined to one that lacks its last line end; add that, or send the body with --jsonl or --file"
+        );
+    }
+    Ok(())
 }
 
 impl Lines {

@@ -1,6 +1,7 @@
 //! The `popq` command line. For a library, see `popq-client` and `popq-server`.
 
 mod commands;
+mod confirm;
 mod examples;
 mod failure;
 mod input;
@@ -37,7 +38,7 @@ struct Globals {
     #[arg(long, global = true)]
     json: bool,
     /// The profile to connect with [default: $POPQ_PROFILE, else admin.toml in the default data folder]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = values::path())]
     profile: Option<PathBuf>,
     /// Give up on a call after this long, beyond its wait
     #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]

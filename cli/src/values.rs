@@ -1,8 +1,18 @@
 //! Values as people type and read them.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use jiff::{Timestamp, ZonedDateTime, civil::Date, tz::TimeZone};
 use popq_client::Position;
+
+/// No shell expands the `~` of `--data=~/popq`, or of a variable in a service's file.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|typed| popq_certs::files::typed_path(&typed, Path::new("")))
+}
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     // humantime reads `5M` as five months.
@@ -11,28 +21,39 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "a duration is like 250ms, 30s, 5m, 2h, 7d or 1h30m".to_owned())
 }
 
-pub fn time(text: &str) -> Result<SystemTime, &'static str> {
-    let time = text.parse::<jiff::Timestamp>().ok().and_then(|time| SystemTime::try_from(time).ok());
-    time.ok_or("a time is RFC 3339 with its offset, like 2030-01-31T08:00:00Z")
+/// A bare date is its first moment in this machine's time zone. A time of day must say its zone.
+pub fn time(text: &str) -> Result<SystemTime, String> {
+    let time = if text.ends_with(']') {
+        text.parse::<ZonedDateTime>().map_err(|cause| cause.to_string())?.timestamp()
+    } else {
+        let of_date =
+            |_| Ok(Date::strptime("%Y-%m-%d", text)?.to_zoned_datetime(TimeZone::system())?.timestamp());
+        text.parse::<Timestamp>().or_else(of_date).map_err(|_: jiff::Error| {
+            "a time is like 2030-01-31T08:00:00Z, 2030-01-31T08:00[Europe/Berlin] or 2030-01-31"
+        })?
+    };
+    SystemTime::try_from(time).map_err(|cause| cause.to_string())
 }
 
-/// A time in RFC 3339, or a duration for that long ago.
-pub fn past_time(text: &str) -> Result<SystemTime, &'static str> {
-    let ago = || Some(SystemTime::now().checked_sub(duration(text).ok()?).unwrap_or(SystemTime::UNIX_EPOCH));
-    time(text).ok().or_else(ago).ok_or("a time is like 2030-01-31T08:00:00Z, or like 2h for two hours ago")
+/// A [`time`], or a duration for that long ago.
+pub fn past_time(text: &str) -> Result<SystemTime, String> {
+    let ago = |ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH);
+    time(text).or_else(|rule| {
+        duration(text).map(ago).map_err(|_| format!("{rule}; or it is like 2h for two hours ago"))
+    })
 }
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     text.parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| "a size is like 512KiB, 4MiB or 10GB")
 }
 
-pub fn position(text: &str) -> Result<Position, &'static str> {
+pub fn position(text: &str) -> Result<Position, String> {
     match text {
         "oldest" => Ok(Position::Oldest),
         "now" => Ok(Position::Now),
-        _ => past_time(text).map(Position::Time).map_err(
-            |_| "it is `oldest`, `now`, a time like 2030-01-31T08:00:00Z, or like 2h for two hours ago",
-        ),
+        _ => past_time(text)
+            .map(Position::Time)
+            .map_err(|rule| format!("it is `oldest`, `now` or a time: {rule}")),
     }
 }
 
@@ -49,7 +70,7 @@ pub fn property(text: &str) -> Result<(String, String), &'static str> {
 
 /// RFC 3339, in UTC with milliseconds.
 pub fn timestamp(time: SystemTime) -> Option<String> {
-    jiff::Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"))
+    Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"))
 }
 
 pub fn millis(duration: Duration) -> u64 {
@@ -74,6 +95,27 @@ mod tests {
         }
         for text in ["", "30", "-1s", "5M", "soon", "99999999999999999999d"] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn times() {
+        for (text, wanted) in [
+            ("2027-03-01T02:30:00+01:00", "2027-03-01T01:30:00.000Z"),
+            ("2027-03-01T02:30[Europe/Berlin]", "2027-03-01T01:30:00.000Z"),
+            ("2027-07-01 02:30[Europe/Berlin]", "2027-07-01T00:30:00.000Z"),
+            ("2027-03-01[Asia/Tokyo]", "2027-02-28T15:00:00.000Z"),
+        ] {
+            assert_eq!(timestamp(time(text).unwrap()).unwrap(), wanted, "{text}");
+        }
+        for (text, cause) in [
+            ("2027-03-01T02:30", "a time is like"),
+            ("2027-02-30", "a time is like"),
+            ("01/02/2027", "a time is like"),
+            ("2027-03-01T02:30[Europe/Berlim]", "Europe/Berlim"),
+            ("2027-03-01T02:30+05:00[Europe/Berlin]", "offset"),
+        ] {
+            assert!(time(text).unwrap_err().contains(cause), "{text}");
         }
     }
 

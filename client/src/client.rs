@@ -84,7 +84,9 @@ impl ClientBuilder {
         let path = path.or_else(|| Some(popq_certs::default_data_dir()?.join(Profile::ADMIN_FILE)));
         let path =
             path.ok_or_else(|| Error::new(ErrorKind::Profile, "there is no profile: set POPQ_PROFILE"))?;
-        let mut profile = Profile::load(&path).map_err(|error| Error::new(ErrorKind::Profile, error))?;
+        let profile =
+            popq_certs::files::typed_path(&path, Path::new("")).and_then(|path| Profile::load(&path));
+        let mut profile = profile.map_err(|error| Error::new(ErrorKind::Profile, error))?;
         if let Some(addr) = self.addr.or_else(|| Some(variable("POPQ_ADDR")?.to_string_lossy().into_owned()))
         {
             profile.addrs = vec![addr];

@@ -69,6 +69,8 @@ impl Client {
     }
 
     /// Makes room for a node at `addr`. It is a learner until it runs and has caught up.
+    ///
+    /// The answer holds the cluster's keys, so only the token in `admin.toml` may do this.
     pub async fn add_node(&self, addr: &str) -> Result<Invitation, Error> {
         match self.call(Call::Cluster(wire::Cluster { action: Some(Action::Add(addr.into())) })).await? {
             Answer::Invitation(wire::Invitation { node, cluster, identity }) => {

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -28,11 +28,15 @@ use crate::{
 
 /// Pops from one topic for one group. It holds nothing at the broker, so there can be any number,
 /// and they can come and go freely.
+///
+/// If its topic or group is deleted, its next pop fails with [`ErrorKind::NotFound`], and it never makes
+/// either again. Later pops succeed once somebody else has.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Consumer {
     pub(crate) client: Client,
-    popping: Arc<Popping>,
+    /// Its clones share it, and it changes when a pop shows which group it is of.
+    popping: Arc<Mutex<Arc<Popping>>>,
     /// Whether the last pop of this consumer or a clone left messages behind.
     backlog: Arc<AtomicBool>,
 }
@@ -46,24 +50,39 @@ pub struct Popping {
 
 impl Popping {
     fn new(pop: wire::Pop) -> Arc<Self> {
-        let lane = format!("{:?}", (&pop.topic, &pop.group, pop.invisible_ms, pop.queue, pop.isolates));
+        let lane = format!(
+            "{:?}",
+            (
+                &pop.topic,
+                &pop.group,
+                pop.group_serial,
+                pop.must_exist,
+                pop.invisible_ms,
+                pop.queue,
+                pop.isolates
+            )
+        );
         Arc::new(Self { pop, lane })
     }
 }
 
 impl Client {
     /// A consumer of `topic`, in the group `default`. Its first pop makes the topic if that is
-    /// missing, and the group if the topic has none.
+    /// missing, and the group if the topic has never had one.
     pub fn consumer(&self, topic: impl Into<String>) -> Consumer {
         let pop = wire::Pop { topic: topic.into(), ..Default::default() };
-        Consumer { client: self.clone(), popping: Popping::new(pop), backlog: Arc::default() }
+        Consumer {
+            client: self.clone(),
+            popping: Arc::new(Popping::new(pop).into()),
+            backlog: Arc::default(),
+        }
     }
 }
 
 impl Consumer {
     /// Pops for another group, which must have been [made](Client::create_group).
     pub fn group(self, group: impl Into<String>) -> Self {
-        self.with(|pop| pop.group = Some(group.into()))
+        self.with(|pop| (pop.group, pop.group_serial) = (Some(group.into()), None))
     }
 
     /// How long its leases last, from 100 ms to 12 h. Default: the group's setting, at first 30 s.
@@ -82,9 +101,24 @@ impl Consumer {
     }
 
     fn with(self, change: impl FnOnce(&mut wire::Pop)) -> Self {
-        let mut pop = self.popping.pop.clone();
+        let mut pop = self.popping().pop.clone();
         change(&mut pop);
-        Self { popping: Popping::new(pop), ..self }
+        Self { popping: Arc::new(Popping::new(pop).into()), ..self }
+    }
+
+    fn popping(&self) -> MutexGuard<'_, Arc<Popping>> {
+        self.popping.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ties later pops to the group that answered `asked`, or unties them from one that is gone.
+    fn note_group(&self, asked: &Popping, taken: &Result<Taken, Error>) {
+        let group_serial = match taken {
+            Ok(taken) => taken.group_serial.or(asked.pop.group_serial),
+            Err(error) => asked.pop.group_serial.filter(|_| error.kind() != ErrorKind::NotFound),
+        };
+        if group_serial != asked.pop.group_serial {
+            *self.popping() = Popping::new(wire::Pop { group_serial, must_exist: true, ..asked.pop.clone() });
+        }
     }
 
     /// Leases up to `max` messages. If none is ready, it waits up to `wait` (at most 5 minutes) for
@@ -137,14 +171,16 @@ impl Consumer {
         let count = max.min(limits::MAX_BATCH);
         loop {
             let wait_ms = until.saturating_duration_since(Instant::now()).as_millis() as u64;
+            let popping = self.popping().clone();
             // Only a pop that does not wait can share a request.
             let taken = if wait_ms == 0 || self.backlog.load(Ordering::Relaxed) {
-                let part = Part { request: self.popping.clone(), count, weight: 0 };
-                self.client.share(&self.popping.lane, part, deadline).await
+                let part = Part { request: popping.clone(), count, weight: 0 };
+                self.client.share(&popping.lane, part, deadline).await
             } else {
-                let request = wire::Pop { max: count as u32, wait_ms, ..self.popping.pop.clone() };
+                let request = wire::Pop { max: count as u32, wait_ms, ..popping.pop.clone() };
                 self.wait(request, until, deadline).await
             };
+            self.note_group(&popping, &taken);
             self.backlog.store(taken.as_ref().is_ok_and(|taken| taken.more), Ordering::Relaxed);
             match taken {
                 Ok(taken) if taken.deliveries.0.is_empty() && (taken.again || wait_ms > 0) => {
@@ -179,16 +215,18 @@ pub struct Taken {
     /// If there are none: that does not mean that nothing is ready.
     again: bool,
     more: bool,
+    group_serial: Option<u64>,
 }
 
 impl Taken {
     fn from(client: &Client, answered: Answered) -> Result<Self, Error> {
         let Answer::Popped(popped) = answered.answer else { return Err(Error::unexpected_answer()) };
-        let (again, more) = (popped.again || popped.more, popped.more);
+        let (again, more, group_serial) = (popped.again || popped.more, popped.more, popped.group_serial);
         Ok(Self {
             deliveries: Unclaimed(Delivery::all_of(client, popped, answered.asked_at)?.into()),
             again,
             more,
+            group_serial,
         })
     }
 }
@@ -207,11 +245,11 @@ impl Shareable for Arc<Popping> {
     }
 
     fn divide(client: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Taken>, Error> {
-        let Taken { mut deliveries, again, more } = Taken::from(client, answered)?;
+        let Taken { mut deliveries, again, more, group_serial } = Taken::from(client, answered)?;
         let mut take = |count| match deliveries.0.len() {
             left if left <= count => std::mem::take(&mut deliveries),
             _ => Unclaimed(deliveries.0.drain(..count).collect()),
         };
-        Ok(counts.iter().map(|&count| Taken { deliveries: take(count), again, more }).collect())
+        Ok(counts.iter().map(|&count| Taken { deliveries: take(count), again, more, group_serial }).collect())
     }
 }

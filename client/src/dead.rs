@@ -35,7 +35,8 @@ pub struct DeadLetter {
 }
 
 /// A choice among a group's dead letters: those that meet every condition given, in the order in
-/// which they were sent. Each action takes as many requests as it needs.
+/// which they were sent. Each action takes as many requests as it needs, and no letter that dies after
+/// its first.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DeadLetters {
@@ -105,6 +106,19 @@ impl DeadLetters {
         self
     }
 
+    /// Counts the letters, and from now on leaves out all that die later. So a redrive or a purge that
+    /// follows takes no more than was counted.
+    pub async fn count_and_pin(&mut self) -> Result<u64, Error> {
+        let (mut rest, mut count) = (self.clone(), 0);
+        rest.request.set_action(DeadAction::ListBriefly);
+        rest.per_second = None;
+        while rest.limit > 0 && rest.choose_ids() {
+            count += rest.next_page().await?.len() as u64;
+        }
+        self.request.as_of = rest.request.as_of;
+        Ok(count)
+    }
+
     /// The letters, which stay where they are.
     pub fn list(self) -> impl Stream<Item = Result<DeadLetter, Error>> + Send + Unpin {
         self.letters(DeadAction::List)
@@ -172,7 +186,7 @@ impl DeadLetters {
         let Answer::DeadPage(page) = self.client.call(Call::Dead(self.request.clone())).await? else {
             return Err(Error::unexpected_answer());
         };
-        self.request.cursor = page.next;
+        (self.request.cursor, self.request.as_of) = (page.next, page.as_of);
         let is_last = page.next.is_none() && self.ids.is_none();
         self.limit = if is_last { 0 } else { self.limit.saturating_sub(page.letters.len() as u64) };
         Ok(page.letters)

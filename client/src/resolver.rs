@@ -68,7 +68,7 @@ impl Resolver {
     }
 
     /// Runs until the client is closed or this future is dropped, and fails only with what waiting
-    /// cannot mend. A panic, or no answer within a minute, counts as [`Resolution::Unknown`].
+    /// cannot mend, such as that its topic is deleted. A panic, or no answer within a minute, counts as [`Resolution::Unknown`].
     pub async fn run<F: Future<Output = Resolution>>(
         self,
         resolve: impl Fn(Stored) -> F,
@@ -86,8 +86,9 @@ impl Resolver {
     ) -> Result<(), Error> {
         let (mut running, mut in_hand, mut ask_at) =
             (FuturesUnordered::new(), HashSet::new(), Instant::now());
+        let mut topic_serial = None;
         loop {
-            let mut asking = std::pin::pin!(self.ask(ask_at, CONCURRENCY - running.len()));
+            let mut asking = std::pin::pin!(self.ask(ask_at, CONCURRENCY - running.len(), topic_serial));
             // An ask is never dropped: what it was given would wait out a backoff.
             let asked = loop {
                 tokio::select! {
@@ -95,6 +96,7 @@ impl Resolver {
                     Some(done) = running.next() => drop(in_hand.take(&done?)),
                 }
             };
+            topic_serial = asked.topic_serial;
             ask_at = Instant::now() + Duration::from_millis(asked.next_in_ms).min(LONGEST_SLEEP);
             let held = asked
                 .messages
@@ -107,10 +109,14 @@ impl Resolver {
         }
     }
 
-    async fn ask(&self, at: Instant, room: usize) -> Result<wire::Asked, Error> {
+    async fn ask(&self, at: Instant, room: usize, topic_serial: Option<u64>) -> Result<wire::Asked, Error> {
         sleep_until(at).await;
-        let ask =
-            wire::Ask { topic: self.topic.clone(), after_ms: millis(self.after), max: room.max(1) as u32 };
+        let ask = wire::Ask {
+            topic: self.topic.clone(),
+            after_ms: millis(self.after),
+            max: room.max(1) as u32,
+            topic_serial,
+        };
         match persist(|| self.client.call(Call::Ask(ask.clone()))).await? {
             Answer::Asked(asked) => Ok(asked),
             _ => Err(Error::unexpected_answer()),

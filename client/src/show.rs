@@ -59,7 +59,7 @@ pub enum MessageState {
     InFlight,
     /// Waiting for another attempt.
     Retrying,
-    /// A dead letter.
+    /// A dead letter, also one that has been moved to another topic or purged.
     Dead,
     /// Passed over, by a filter, a done key or a seek.
     Skipped,

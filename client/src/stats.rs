@@ -19,6 +19,8 @@ pub struct GroupStats {
     pub group: Option<String>,
     /// To be popped.
     pub ready: u64,
+    /// Those that the group's filter will pass over. Until a pop does, another filter still gets them.
+    pub unmatched: u64,
     /// Behind a busy key.
     pub blocked: u64,
     /// Popped, and not yet settled or revived.
@@ -51,6 +53,8 @@ pub struct GroupStats {
     pub paused: bool,
     /// How long ago the oldest ready message was sent, fell due or was redriven.
     pub oldest_ready_age: Option<Duration>,
+    /// For people: what the broker keeps trying in the background for this group, and cannot do.
+    pub stuck: Option<String>,
 }
 
 /// A key that holds messages back.
@@ -111,6 +115,8 @@ fn group_stats(stats: wire::GroupStats) -> GroupStats {
         topic: stats.topic,
         group: stats.group,
         ready: stats.ready,
+        unmatched: stats.unmatched,
+        stuck: stats.stuck,
         blocked: stats.blocked,
         in_flight: stats.in_flight,
         retrying: stats.retrying,

@@ -1,4 +1,4 @@
-//! Making, listing and revoking tokens.
+//! Making, listing, confirming and revoking tokens.
 
 use std::{path::Path, time::SystemTime};
 
@@ -18,6 +18,8 @@ pub struct Rights {
     pub pop: Vec<String>,
     /// Where it may do everything.
     pub manage: Vec<String>,
+    /// Where it may read counts and settings, and nothing else.
+    pub monitor: Vec<String>,
     /// Whether it may do everything everywhere, tokens and backups too.
     pub admin: bool,
 }
@@ -41,6 +43,12 @@ impl Rights {
         self
     }
 
+    /// Adds to [`monitor`](#structfield.monitor).
+    pub fn monitor(mut self, pattern: impl Into<String>) -> Self {
+        self.monitor.push(pattern.into());
+        self
+    }
+
     /// Sets [`admin`](#structfield.admin).
     pub fn admin(self) -> Self {
         Self { admin: true, ..self }
@@ -57,6 +65,10 @@ pub struct TokenInfo {
     pub rights: Rights,
     /// When it was made.
     pub created_at: SystemTime,
+    /// The name of the token that made it, if that is known. The one in `admin.toml` is `admin`.
+    pub created_by: Option<String>,
+    /// Whether it comes from a restored store, and waits for [`Client::confirm_tokens`].
+    pub unconfirmed: bool,
 }
 
 /// A token with its secret, which `Debug` leaves out.
@@ -74,7 +86,7 @@ pub struct IssuedToken {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct DashboardLink {
-    /// Whoever has it in time gets the rights of the token that asked for it.
+    /// The first to open it in time gets the rights of the token that asked for it.
     pub url: String,
     /// When it runs out.
     pub expires_at: SystemTime,
@@ -112,11 +124,14 @@ impl IssuedToken {
 
 /// These need the admin right.
 impl Client {
-    /// Makes a token. If one of that name has these rights, it is given again.
+    /// Makes a token. If one of that name has these rights, it is given again, but only to the token
+    /// that made it and to the one in `admin.toml`.
     pub async fn create_token(&self, name: &str, rights: Rights) -> Result<IssuedToken, Error> {
-        let Rights { send, pop, manage, admin } = rights;
-        let create =
-            wire::CreateToken { name: name.into(), rights: Some(wire::Rights { send, pop, manage, admin }) };
+        let Rights { send, pop, manage, monitor, admin } = rights;
+        let create = wire::CreateToken {
+            name: name.into(),
+            rights: Some(wire::Rights { send, pop, manage, monitor, admin }),
+        };
         let Answer::Issued(wire::Issued { token: Some(token), secret, http_url }) =
             self.call(Call::CreateToken(create)).await?
         else {
@@ -131,7 +146,17 @@ impl Client {
 
     /// All tokens, by name, but for the one in `admin.toml`.
     pub async fn tokens(&self) -> Result<Vec<TokenInfo>, Error> {
-        match self.call(Call::ListTokens(wire::ListTokens {})).await? {
+        self.call_for_tokens(Call::ListTokens(wire::ListTokens {})).await
+    }
+
+    /// Lets the tokens of a restored broker work again, and gives those that waited for it. First revoke
+    /// any that were revoked after its backup was made.
+    pub async fn confirm_tokens(&self) -> Result<Vec<TokenInfo>, Error> {
+        self.call_for_tokens(Call::ConfirmTokens(wire::ConfirmTokens {})).await
+    }
+
+    async fn call_for_tokens(&self, call: Call) -> Result<Vec<TokenInfo>, Error> {
+        match self.call(call).await? {
             Answer::Tokens(list) => Ok(list.tokens.into_iter().map(info).collect()),
             _ => Err(Error::unexpected_answer()),
         }
@@ -144,10 +169,12 @@ impl Client {
 }
 
 fn info(token: wire::TokenInfo) -> TokenInfo {
-    let wire::Rights { send, pop, manage, admin } = token.rights.unwrap_or_default();
+    let wire::Rights { send, pop, manage, monitor, admin } = token.rights.unwrap_or_default();
     TokenInfo {
         name: token.name,
-        rights: Rights { send, pop, manage, admin },
+        rights: Rights { send, pop, manage, monitor, admin },
+        created_by: Some(token.created_by).filter(|name| !name.is_empty()),
+        unconfirmed: token.unconfirmed,
         created_at: crate::system_time(token.created_at_ms),
     }
 }

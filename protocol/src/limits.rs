@@ -150,7 +150,7 @@ pub fn resolve_after(ms: u64) -> Result<Duration, Refusal> {
 /// Checks a due time, where `now_ms` is Unix milliseconds.
 pub fn due(due: &Due, now_ms: u64) -> Result<(), Refusal> {
     let (what, ahead_ms) = match due.when {
-        Some(When::DelayMs(ms)) => ("the delay is", ms),
+        Some(When::DelayMs(ms) | When::InLineMs(ms)) => ("the delay is", ms),
         Some(When::AtMs(ms)) => ("the due time, `at`, is ahead by", ms.saturating_sub(now_ms)),
         None => return Err(Refusal::new(Code::Invalid, "the due time has neither a delay nor a time")),
     };

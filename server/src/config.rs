@@ -54,6 +54,9 @@ pub struct Config {
     pub http_url: Option<String>,
     /// Whether the SQS API takes any credentials, which is allowed only on loopback. Default: false.
     pub sqs_open: bool,
+    /// Whether the data folder is on a disk that encrypts it. Only then does the SQS API take attributes
+    /// that ask for encryption. Default: false.
+    pub disk_encrypted: bool,
 }
 
 /// Where a broker serves HTTP.
@@ -155,6 +158,7 @@ impl Config {
             http_plain: false,
             http_url: None,
             sqs_open: false,
+            disk_encrypted: false,
         }
     }
 

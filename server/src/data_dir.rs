@@ -10,6 +10,7 @@ use popq_certs::{Identity, Profile, files};
 
 use crate::{
     Error,
+    engine::Tokens,
     store::{Committer, Family, Rocks, Rows, StoreError, Tuning, keys::Meta, rows},
 };
 
@@ -74,14 +75,26 @@ impl DataDir {
     }
 
     /// Makes the store on the first start only. One that has gone missing is not made again.
-    pub fn open_store(&self, tuning: Tuning) -> Result<Rocks, Error> {
+    pub fn open_store(&self, tuning: Tuning) -> Result<Arc<Rocks>, Error> {
         let exists = |name| self.path.join(name).try_exists().map_err(|cause| self.refused(cause));
         // The identity is made after the store.
         if !exists(STORE)? && !exists(IDENTITY)? && self.format()?.is_none_or(|format| format == FORMAT) {
             self.write_format()?;
             self.make_store(Rocks::create)?;
         }
-        Rocks::open(&self.store()?, tuning).map_err(|cause| self.failed(cause))
+        let is_copy = self.is_unserved_copy();
+        let store = Arc::new(Rocks::open(&self.store()?, tuning).map_err(|cause| self.failed(cause))?);
+        if is_copy {
+            hold_tokens(&store).map_err(|cause| self.failed(cause))?;
+        }
+        Ok(store)
+    }
+
+    /// Whether it is a backup or a salvage on which no broker has run. This is the only sign that those of
+    /// format 1 need have: their tokens may not be marked as unconfirmed.
+    pub fn is_unserved_copy(&self) -> bool {
+        let has_served = self.admin_profile().exists() || Rocks::has_reserve(&self.path.join(STORE));
+        self.path.join(IDENTITY).exists() && !has_served && !self.raft_log().exists()
     }
 
     /// The folder of the store, if it is there and this build can read it.
@@ -124,7 +137,8 @@ impl DataDir {
         }
     }
 
-    /// The copy has an epoch of its own, so no receipt from here means anything there. It is of no cluster.
+    /// The copy has an epoch of its own, so no receipt from here means anything there. It is of no cluster,
+    /// and its tokens wait to be confirmed.
     pub fn back_up(&self, store: &Rocks, path: &Path) -> Result<(), Error> {
         Self::create(path, &self.identity_files()?)?.make_store(|folder| {
             let copy = Arc::new(store.copy(folder)?);
@@ -133,6 +147,7 @@ impl DataDir {
             rows.put(Family::Meta, Meta::State.key(), &rows::State { epoch: rand::random(), ..state });
             rows.delete(Family::Meta, Meta::Applied.key());
             copy.commit(&rows.seal(copy.written()))?;
+            hold_tokens(&copy)?;
             copy.close()
         })
     }
@@ -160,4 +175,12 @@ impl DataDir {
     pub fn refused(&self, cause: impl ToString) -> Error {
         Error::Data { path: self.path.clone(), cause: cause.to_string() }
     }
+}
+
+/// Durably makes all tokens of a store that no engine runs on wait for an admin's confirmation.
+pub fn hold_tokens(store: &Arc<Rocks>) -> Result<(), StoreError> {
+    let mut rows = Rows::new(store.clone());
+    let tokens = Tokens::stored(&rows)?;
+    Tokens::hold(&mut rows, &tokens);
+    store.commit(&rows.seal(store.written())).and_then(|()| store.sync_log())
 }

@@ -27,6 +27,8 @@ macro_rules! planted {
 }
 
 // Dependencies point one way: quic, http and sqs → broker → engine and cluster → store.
+mod activity;
+mod backup;
 mod broker;
 pub mod cluster;
 mod config;
@@ -35,7 +37,9 @@ mod engine;
 mod error;
 mod fifo;
 mod gate;
+mod health;
 mod http;
+mod listen;
 mod meters;
 mod quic;
 mod server;
@@ -52,6 +56,7 @@ mod verify;
 pub use config::{Certificate, Config, Http};
 pub use engine::Finding;
 pub use error::Error;
+pub use listen::listen_addr;
 pub use server::Server;
 #[cfg(fuzzing)]
 pub use sim::fuzz;

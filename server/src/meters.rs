@@ -7,6 +7,7 @@ pub struct Meters {
     pub commit: Histogram,
     pub send_to_pop: Histogram,
     pub lease_lost: IntCounter,
+    pub failed_chores: IntCounter,
 }
 
 impl Meters {
@@ -27,6 +28,11 @@ impl Meters {
                 &waits,
             ),
             lease_lost: lost.expect("its name is valid"),
+            failed_chores: IntCounter::new(
+                "popq_chore_failures_total",
+                "Tries that failed to measure the disk, to sync the store or to reclaim space.",
+            )
+            .expect("its name is valid"),
         }
     }
 }

@@ -2,22 +2,23 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
-use popq_protocol::wire::{Code, Refusal};
 use quinn::Endpoint;
 use tokio::runtime::Handle;
 
 use crate::{
     Config, Error,
-    broker::{Access, Backups, Broker},
+    backup::backups,
+    broker::{Access, Broker},
     cluster::Seat,
     data_dir::DataDir,
+    engine::Tokens,
     http, quic,
-    store::Rocks,
+    store::{Rocks, Rows},
     upkeep::Upkeep,
 };
 
@@ -37,6 +38,7 @@ pub struct Server {
     upkeep: Option<Upkeep>,
     addr: SocketAddr,
     http: Option<http::Listening>,
+    unconfirmed_tokens: Vec<String>,
 }
 
 impl Server {
@@ -53,6 +55,8 @@ impl Server {
         let rules = config.rules()?;
         let data = Arc::new(DataDir::lock(&config.data)?);
         let (store, seat) = Seat::open(&data, config)?;
+        let tokens = Tokens::stored(&Rows::new(store.clone())).map_err(|cause| data.failed(cause))?;
+        let unconfirmed_tokens = tokens.unconfirmed().map(|token| token.name.clone()).collect();
         let identity = Arc::new(match &config.certificate {
             Some(own) => {
                 data.identity()?.with_certificate(&own.chain, &own.key, &own.ca, &own.server_name)?
@@ -87,10 +91,13 @@ impl Server {
             None => Broker::start(store, rules, config.memory(), access, backups, None),
         };
         let broker = Arc::new(broker.map_err(|cause| data.failed(cause))?);
-        let mut server = Self { broker, endpoint, stores, data, upkeep: None, addr, http: None };
-        server.upkeep =
-            Some(Upkeep::start(&server.stores, &server.broker).map_err(|cause| server.data.refused(cause))?);
-        server.http = http::start(listener, &server.broker, &server.stores, config);
+        let mut server =
+            Self { broker, endpoint, stores, data, upkeep: None, addr, http: None, unconfirmed_tokens };
+        server.upkeep = Some(
+            Upkeep::start(&server.stores, &server.broker, &identity)
+                .map_err(|cause| server.data.refused(cause))?,
+        );
+        server.http = http::start(listener, &server.broker, &server.stores, &identity, config);
         Ok(server)
     }
 
@@ -107,6 +114,11 @@ impl Server {
     /// The administrator's profile: `admin.toml` in the data folder.
     pub fn profile_path(&self) -> PathBuf {
         self.data.admin_profile()
+    }
+
+    /// The names of the tokens that, as of its start, wait for an admin to confirm them after a restore.
+    pub fn unconfirmed_tokens(&self) -> &[String] {
+        &self.unconfirmed_tokens
     }
 
     /// Completes only if the broker cannot go on, and says why.
@@ -154,19 +166,6 @@ impl Drop for Server {
         }
         self.close_connections();
     }
-}
-
-fn backups(data: &Arc<DataDir>, store: &Arc<Rocks>) -> Backups {
-    // Weak, so that a connection that lingers does not keep the folder locked.
-    let (data, store) = (Arc::downgrade(data), store.clone());
-    Backups::new(move |path: &Path| {
-        if !path.is_absolute() {
-            return Err(Refusal::new(Code::Invalid, "a backup's path must be absolute"));
-        }
-        let data = data.upgrade().ok_or_else(|| Refusal::new(Code::Storage, "the broker is stopping"))?;
-        data.back_up(&store, path)
-            .map_err(|error| Refusal::new(Code::Storage, format!("no backup was made: {error}")))
-    })
 }
 
 /// Where a client on this machine finds a broker that listens on `addr`.

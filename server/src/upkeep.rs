@@ -1,4 +1,5 @@
-//! The store's chores: measuring the disk, syncing the side file and giving space back.
+//! The broker's chores: measuring and watching the disk, syncing the side file, giving space back, and
+//! warning of a certificate that runs out.
 
 use std::{
     sync::{
@@ -6,11 +7,14 @@ use std::{
         mpsc::{self, RecvTimeoutError, Sender},
     },
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
+
+use popq_certs::Identity;
 
 use crate::{
     broker::Broker,
+    health::{self, Health},
     store::{Committer, Rocks, StoreError},
 };
 
@@ -25,15 +29,57 @@ pub struct Upkeep {
 
 impl Upkeep {
     /// The first of `stores` is the broker's.
-    pub fn start(stores: &[Arc<Rocks>], broker: &Arc<Broker>) -> std::io::Result<Self> {
-        let mut running = vec![repeat("popq-disk", measure(stores[0].clone(), broker.clone()))?];
+    pub fn start(
+        stores: &[Arc<Rocks>],
+        broker: &Arc<Broker>,
+        identity: &Arc<Identity>,
+    ) -> std::io::Result<Self> {
+        let (mut health, identity) = (Health::new(broker.clone()), identity.clone());
+        let mut running = vec![
+            repeat("popq-disk", broker, measure(stores[0].clone(), broker.clone()))?,
+            repeat("popq-certificate", broker, move || Ok(warn_of_expiry(&identity)))?,
+        ];
         for store in stores {
-            running.push(repeat("popq-reclaim", reclaim(store.clone()))?);
+            running.push(repeat("popq-reclaim", broker, reclaim(store.clone()))?);
+            let mut flushes = health.watch(store.clone());
+            running.push(repeat("popq-flushes", broker, move || Ok(flushes.check()))?);
         }
         for log in stores.iter().skip(1).map(Arc::clone) {
-            running.push(repeat("popq-disk", move || log.sync().map(|()| SYNC_EVERY))?);
+            running.push(repeat("popq-disk", broker, move || log.sync().map(|()| SYNC_EVERY))?);
         }
+        let check = move || {
+            health.check();
+            Ok(health::CHECK_EVERY)
+        };
+        running.push(repeat("popq-health", broker, check)?);
         Ok(Self { _running: running })
+    }
+}
+
+/// A certificate is warned of for this long, or for the last quarter of its life if that is shorter.
+const WARN_BEFORE_EXPIRY: Duration = Duration::from_secs(21 * 24 * 3600);
+
+/// Says when to look again.
+fn warn_of_expiry(identity: &Identity) -> Duration {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let Some(valid) = identity.certificate_validity() else { return HOUR };
+    let life = valid.end.duration_since(valid.start).unwrap_or_default();
+    let expires_at = jiff::Timestamp::try_from(valid.end).unwrap_or(jiff::Timestamp::MAX);
+    match valid.end.duration_since(SystemTime::now()) {
+        Ok(left) => {
+            if left <= WARN_BEFORE_EXPIRY.min(life / 4) {
+                tracing::warn!(
+                    "the certificate expires at {expires_at}; replace the files tls_cert and tls_key"
+                );
+            }
+            (left / 2).clamp(Duration::from_secs(1), HOUR)
+        }
+        Err(_) => {
+            tracing::error!(
+                "the certificate expired at {expires_at}, so no client can connect; replace the files tls_cert and tls_key"
+            );
+            Duration::from_secs(60)
+        }
     }
 }
 
@@ -43,9 +89,10 @@ const COMPACT_ALL_EVERY: Duration = Duration::from_secs(1800);
 /// `chore` says when it is next due.
 fn repeat(
     name: &str,
+    broker: &Broker,
     mut chore: impl FnMut() -> Result<Duration, StoreError> + Send + 'static,
 ) -> std::io::Result<Sender<()>> {
-    let (running, stopped) = mpsc::channel();
+    let ((running, stopped), failures) = (mpsc::channel(), broker.meters.failed_chores.clone());
     let work = move || {
         let mut pause = Duration::from_millis(20);
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
@@ -53,6 +100,7 @@ fn repeat(
                 if !matches!(error, StoreError::Closed)
                     && stopped.try_recv() == Err(mpsc::TryRecvError::Empty)
                 {
+                    failures.inc();
                     tracing::error!(%error, "a chore of the store failed");
                 }
                 Duration::from_secs(1)

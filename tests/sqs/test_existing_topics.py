@@ -161,5 +161,7 @@ def test_a_receive_does_not_make_a_deleted_group_again(broker, queue):
     broker.popq("group", "delete", queue.name, "default", "--yes")
     with refused("QueueDoesNotExist"):
         queue.receive()
+    with refused("QueueDoesNotExist"):
+        queue.set(VisibilityTimeout="5")
     assert broker.popq("group", "list", queue.name) == []
     check_that_it_is_refused_until_mended(broker, queue, "create")

@@ -70,6 +70,14 @@ impl Broker {
         Ok(())
     }
 
+    /// As [`restart`](Self::restart), and from then on it logs at `level` into the file that this gives.
+    pub fn restart_logging(&mut self, level: &str) -> anyhow::Result<PathBuf> {
+        let path = self.dir().join("log");
+        let file = std::fs::File::create(&path)?;
+        self.restart_with(|command| _ = command.env("POPQ_LOG", level).stderr(file))?;
+        Ok(path)
+    }
+
     /// Stops it with SIGTERM, which must succeed.
     pub fn stop(&mut self) -> anyhow::Result<()> {
         self.process.signal(Signal::TERM)?;

@@ -38,8 +38,19 @@ impl Cluster {
         relayed: bool,
         from: Option<&Path>,
     ) -> anyhow::Result<Self> {
+        Self::start_nodes(3, binary, settings, relayed, from).await
+    }
+
+    /// As [`start_with`](Self::start_with), with `count` nodes.
+    pub async fn start_nodes(
+        count: usize,
+        binary: impl Into<PathBuf>,
+        settings: &str,
+        relayed: bool,
+        from: Option<&Path>,
+    ) -> anyhow::Result<Self> {
         let (mut listen, mut relays) = (Vec::new(), Vec::new());
-        for _ in 0..3 {
+        for _ in 0..count {
             let addr = UdpSocket::bind(any_addr())?.local_addr()?.to_string();
             if relayed {
                 relays.push(Relay::start(&addr).await?);
@@ -105,8 +116,9 @@ impl Cluster {
     /// Waits until one node leads and the others follow, and gives its place.
     pub async fn leader(&self) -> anyhow::Result<usize> {
         let count = |nodes: &[NodeStatus], role| nodes.iter().filter(|node| node.role == role).count();
+        let wanted = (1, self.nodes.len() - 1);
         let nodes = self
-            .status_when(|nodes| (count(nodes, Role::Leader), count(nodes, Role::Follower)) == (1, 2))
+            .status_when(|nodes| (count(nodes, Role::Leader), count(nodes, Role::Follower)) == wanted)
             .await?;
         nodes.iter().position(|node| node.role == Role::Leader).context("no leader")
     }
@@ -122,6 +134,16 @@ impl Cluster {
                 false => relay
                     .cut_off(unless(is_heard, &addrs[place..=place]), unless(hears, &addrs[place..=place])),
             }
+        }
+        Ok(())
+    }
+
+    /// From now on a node can call another only if `can_call` says so of their places.
+    pub fn allow_calls(&self, can_call: impl Fn(usize, usize) -> bool) -> anyhow::Result<()> {
+        for (to, relay) in self.relays.iter().enumerate() {
+            let cut = self.nodes.iter().enumerate().filter(|&(from, _)| !can_call(from, to));
+            let cut = cut.map(|(_, node)| node.addr.parse()).collect::<Result<Vec<SocketAddr>, _>>()?;
+            relay.cut_off(cut.clone(), cut);
         }
         Ok(())
     }

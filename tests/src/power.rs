@@ -37,6 +37,11 @@ enum Effect {
 impl Trace {
     /// Restarts the broker. `tampering` is what strace does to its `fdatasync` calls, like `delay_enter=5ms`.
     pub fn start(broker: &mut Broker, tampering: &str) -> anyhow::Result<Self> {
+        Self::start_for(broker, tampering, None)
+    }
+
+    /// As [`start`](Self::start). With `only`, it sees and tampers with the calls on that file alone.
+    pub fn start_for(broker: &mut Broker, tampering: &str, only: Option<&Path>) -> anyhow::Result<Self> {
         let path = broker.dir().join("trace");
         broker.restart_with(|command| {
             let mut traced = Command::new("strace");
@@ -50,6 +55,7 @@ impl Trace {
                 "-e",
                 "trace=openat,write,fsync,fdatasync,renameat2",
             ]);
+            traced.args(only.into_iter().flat_map(|file| [Path::new("-P"), file]));
             traced.arg(format!("--inject=fdatasync:{tampering}")).arg("-o").arg(&path);
             traced.arg(command.get_program()).args(command.get_args()).env("POPQ_LOG", "off");
             *command = traced;

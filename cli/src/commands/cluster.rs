@@ -11,10 +11,10 @@ pub enum Cluster {
     #[cfg(feature = "serve")]
     Init {
         /// Where to put node1, node2, … and admin.toml
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", value_parser = crate::values::path())]
         dir: std::path::PathBuf,
         /// Start with the messages and tokens in this data folder, of a stopped broker or a backup
-        #[arg(long, value_name = "DATA")]
+        #[arg(long, value_name = "DATA", value_parser = crate::values::path())]
         from: Option<std::path::PathBuf>,
         /// Each node's host:port, as the others and clients reach it
         #[arg(value_name = "ADDR", required = true)]
@@ -22,13 +22,13 @@ pub enum Cluster {
     },
     /// Say what each node does, and how many commits it is behind
     Status,
-    /// Prepare the data folder of a new node, which gets a vote once it runs and has caught up
+    /// Prepare the data folder of a new node, which gets a vote once it runs and has caught up; it needs admin.toml
     #[cfg(feature = "serve")]
     Add {
         /// Its host:port
         addr: String,
         /// Its data folder, which is missing or empty
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", value_parser = crate::values::path())]
         data: std::path::PathBuf,
     },
     /// Take a node out for good

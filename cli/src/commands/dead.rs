@@ -11,10 +11,12 @@ use popq_client::{Client, DeadLetter, DeadLetters, MessageId};
 use serde_json::{Value, json};
 
 use super::pop::with_message;
-use crate::{output::Output, values};
+use crate::{confirm, input, output::Output, values};
 
 /// A summary counts any further errors together.
 const MAX_SUMMARY_ERRORS: usize = 10_000;
+/// The most ids that are read from standard input.
+const MAX_IDS: usize = 10_000_000;
 
 #[derive(clap::Subcommand)]
 pub enum Dead {
@@ -54,7 +56,7 @@ pub enum Dead {
 #[command(group = clap::ArgGroup::new("some").multiple(true))]
 pub struct Choice {
     pub topic: String,
-    /// Only these messages
+    /// Only these messages; - reads their ids from standard input, one a line
     #[arg(group = "some", value_name = "ID")]
     ids: Vec<String>,
     /// The group whose dead letters they are [default: default]
@@ -83,9 +85,20 @@ pub struct Choice {
 impl Dead {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let (Self::List { choice, .. } | Self::Redrive { choice, .. } | Self::Purge { choice, .. }) = &self;
-        let mut missing =
-            choice.ids.iter().map(|id| id.parse()).collect::<Result<BTreeSet<MessageId>, _>>()?;
-        let letters = choice.letters(client, &missing);
+        let mut missing = BTreeSet::<MessageId>::new();
+        input::in_batches(&choice.ids, async |ids: Vec<MessageId>| {
+            missing.extend(ids);
+            Ok(popq_protocol::limits::at_most("the number of ids", missing.len(), MAX_IDS)?)
+        })
+        .await?;
+        let mut letters = choice.letters(client, &missing);
+        if let Self::Purge { yes: false, .. } = self
+            && let count @ 1.. = letters.count_and_pin().await?
+        {
+            let deed = format!("delete {count} dead letter(s) of topic {:?}", choice.topic);
+            // The connection must stay alive meanwhile.
+            tokio::task::spawn_blocking(move || confirm::ask(&deed)).await??;
+        }
         let mut tell = |out: &mut Output, id: MessageId, status: &str| {
             missing.remove(&id);
             out.status("id", id, status);
@@ -130,7 +143,8 @@ impl Choice {
         let letters = self.since.into_iter().fold(letters, DeadLetters::since);
         let letters = self.until.into_iter().fold(letters, DeadLetters::until);
         let letters = self.limit.into_iter().fold(letters, DeadLetters::limit);
-        if ids.is_empty() { letters } else { letters.ids(ids.iter().copied()) }
+        // An empty standard input chooses none, not all.
+        if self.ids.is_empty() { letters } else { letters.ids(ids.iter().copied()) }
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Reschedule {
     /// They are due this long from now
     #[arg(long, group = "when", value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
     delay: Option<Duration>,
-    /// They are due at this time, in RFC 3339; one in the past means now
+    /// They are due at this time, like 2030-01-31T08:00:00Z, 2030-01-31T08:00[Europe/Berlin] or 2030-01-31; one in the past means now
     #[arg(long, group = "when", value_name = "TIME", value_parser = values::time)]
     at: Option<SystemTime>,
 }

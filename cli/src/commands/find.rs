@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use futures_util::TryStreamExt;
-use popq_client::{Client, MessageState, Stored, Whereabouts};
+use popq_client::{Client, MessageState, Shown, Stored, Whereabouts};
 use serde_json::{Value, json};
 
 use super::pop::with_message;
-use crate::{output::Output, values};
+use crate::{input, output::Output, values};
 
 #[derive(clap::Args)]
 pub struct Find {
@@ -24,7 +24,7 @@ pub struct Find {
     /// Only those with this property; give it again for more
     #[arg(long, value_name = "K=V", value_parser = values::property)]
     prop: Vec<(String, String)>,
-    /// Only those that became ready then or later: an RFC 3339 time, or a duration for that long ago
+    /// Only those that became ready then or later: a time, a date, or a duration for that long ago
     #[arg(long, value_name = "TIME", value_parser = values::past_time)]
     since: Option<SystemTime>,
     /// Only those that became ready before then
@@ -70,13 +70,22 @@ impl Find {
 
 #[derive(clap::Args)]
 pub struct Show {
-    /// An id from `popq send`, `pop` or `find`
+    /// An id from `popq send`, `pop` or `find`; - reads ids from standard input, one a line
     id: String,
 }
 
 impl Show {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
-        let shown = client.show(self.id.parse()?).await?;
+        input::in_batches(&[self.id], async |ids| {
+            for id in ids {
+                Self::print(&client.show(id).await?, out);
+            }
+            out.flush().map(drop)
+        })
+        .await
+    }
+
+    fn print(shown: &Shown, out: &mut Output) {
         let (mut record, groups) =
             (record(&shown.stored), shown.groups.iter().map(whereabouts).collect::<Vec<_>>());
         record["topic"] = json!(shown.topic);
@@ -88,7 +97,6 @@ impl Show {
             });
             out.table(&groups, &[]);
         }
-        Ok(())
     }
 }
 

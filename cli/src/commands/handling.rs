@@ -11,7 +11,7 @@ pub struct Handling {
     /// Deliver after this long, up to 10 years
     #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true, conflicts_with = "at")]
     pub delay: Option<Duration>,
-    /// Deliver at this time, in RFC 3339; one in the past means now
+    /// Deliver at this time, like 2030-01-31T08:00:00Z, 2030-01-31T08:00[Europe/Berlin] or 2030-01-31; one in the past means now
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     pub at: Option<SystemTime>,
     /// From 0 to 9; higher pops first [default: 0]

@@ -1,18 +1,53 @@
 //! A line of `popq send --jsonl`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use popq_client::Message;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 use super::handling::{self, Handling};
-use crate::values;
+use crate::{input, values};
+
+/// The fields that say what to send, as an error lists them.
+const FIELDS: &str = "body, body_base64, key, tag, properties, delay, at, priority, ttl and dedup_id";
+const READ: [&str; 14] = [
+    "body",
+    "body_base64",
+    "key",
+    "tag",
+    "properties",
+    "delay",
+    "at",
+    "priority",
+    "ttl",
+    "dedup_id",
+    "ttl_ms",
+    "due_at",
+    "held",
+    "damaged",
+];
+/// What `pop`, `find`, `show` and `dead list` print about a message's past. A new message has its own.
+const IGNORED: [&str; 14] = [
+    "id",
+    "receipt",
+    "attempt",
+    "attempts",
+    "queue",
+    "offset",
+    "fence",
+    "sent_at",
+    "invisible_until",
+    "died_at",
+    "error",
+    "asks",
+    "topic",
+    "groups",
+];
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Line<'a> {
     #[serde(borrow, default, deserialize_with = "even_null")]
     body: Option<&'a RawValue>,
@@ -26,6 +61,11 @@ struct Line<'a> {
     priority: Option<Value>,
     ttl: Option<Value>,
     dedup_id: Option<Value>,
+    // As other commands print them.
+    ttl_ms: Option<u64>,
+    due_at: Option<Value>,
+    held: Option<bool>,
+    damaged: Option<bool>,
 }
 
 fn field<T, E: std::fmt::Display>(
@@ -43,12 +83,14 @@ fn field<T, E: std::fmt::Display>(
 impl Line<'_> {
     fn handling(&self) -> anyhow::Result<Handling> {
         ensure!(self.delay.is_none() || self.at.is_none(), "it has both `delay` and `at`");
+        // What people add to a printed line wins over what was printed.
+        let due_at = field("due_at", &self.due_at, values::time)?.filter(|_| self.delay.is_none());
         ensure!(self.dedup_id.as_ref().is_none_or(Value::is_string), "`dedup_id` is not a string");
         Ok(Handling {
             delay: field("delay", &self.delay, values::duration)?,
-            at: field("at", &self.at, values::time)?,
+            at: field("at", &self.at, values::time)?.or(due_at),
             priority: field("priority", &self.priority, handling::priority)?,
-            ttl: field("ttl", &self.ttl, values::duration)?,
+            ttl: field("ttl", &self.ttl, values::duration)?.or(self.ttl_ms.map(Duration::from_millis)),
             dedup_id: self.dedup_id.as_ref().and_then(Value::as_str).map(str::to_owned),
         })
     }
@@ -65,8 +107,19 @@ pub fn parse(line: &[u8], message: impl FnOnce(Vec<u8>) -> Message) -> anyhow::R
         Some(b'{') => {}
         Some(_) => bail!(r#"it is not a JSON object, like {{"body": "hello"}}"#),
     }
-    let line: Line = serde_json::from_slice(line)
-        .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))?;
+    let fault = |error: serde_json::Error| {
+        let cause = input::check_is_one_line(line).err().filter(|_| error.is_syntax());
+        cause.unwrap_or_else(|| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
+    };
+    let names: BTreeMap<String, IgnoredAny> = serde_json::from_slice(line).map_err(fault)?;
+    if let Some(name) =
+        names.keys().find(|name| !READ.contains(&name.as_str()) && !IGNORED.contains(&name.as_str()))
+    {
+        let name = popq_protocol::quoted(name).replace('"', "`");
+        bail!("unknown field {name}; the fields are {FIELDS}");
+    }
+    let line: Line = serde_json::from_slice(line).map_err(fault)?;
+    ensure!(line.damaged != Some(true), "its message is damaged, so it has no body");
     let handling = line.handling()?;
     let body = match (line.body.map(RawValue::get), line.body_base64) {
         (None | Some("null"), Some(encoded)) => {
@@ -80,6 +133,7 @@ pub fn parse(line: &[u8], message: impl FnOnce(Vec<u8>) -> Message) -> anyhow::R
         (None, None) => bail!("it has neither `body` nor `body_base64`"),
     };
     let message = line.key.into_iter().fold(handling.apply(message(body)), Message::key);
+    let message = if line.held == Some(true) { message.hold() } else { message };
     let message = line.tag.into_iter().fold(message, Message::tag);
     Ok(Some(
         line.properties

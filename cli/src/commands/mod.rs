@@ -23,17 +23,9 @@ mod verify;
 #[cfg(unix)]
 mod work;
 
-use std::io::{self, IsTerminal, Write};
-
-use anyhow::bail;
 use popq_client::Client;
 
-use crate::{
-    Globals,
-    failure::Usage,
-    output::{Output, printable},
-    slips::Names,
-};
+use crate::{Globals, confirm, output::Output, slips::Names};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -58,7 +50,7 @@ pub enum Command {
     /// Started by `popq work`, to kill its commands if it dies
     #[cfg(unix)]
     #[command(hide = true)]
-    WorkReaper,
+    WorkReaper { kill_after_ms: u64 },
 }
 
 /// The commands that use one client.
@@ -102,14 +94,15 @@ pub enum Call {
     /// Make, change, pause, list and delete groups
     #[command(subcommand)]
     Group(group::Group),
-    /// Make, list and revoke tokens
+    /// Make, list, confirm and revoke tokens
     #[command(subcommand)]
     Token(token::Token),
-    /// Print a link that signs a browser in to the dashboard, with this profile's rights
+    /// Print a link that signs one browser in to the dashboard, with this profile's rights
     Dashboard,
     /// Have the running broker write a copy of its data folder
     Backup {
         /// On the broker's machine: a folder that is missing or empty
+        #[arg(value_parser = crate::values::path())]
         dir: std::path::PathBuf,
     },
 }
@@ -133,8 +126,8 @@ impl Command {
             Self::Cluster(cluster) => cluster.run(globals, out).await,
             Self::Bench(bench) => bench.run(globals, out).await,
             #[cfg(unix)]
-            Self::WorkReaper => {
-                work::reap();
+            Self::WorkReaper { kill_after_ms } => {
+                work::reap(std::time::Duration::from_millis(kill_after_ms));
                 Ok(())
             }
             Self::Completions { shell } => {
@@ -215,20 +208,15 @@ impl Call {
             Self::Group(group::Group::Seek { topic, name, yes: false, .. }) => {
                 format!("move group {name:?} of topic {topic:?}, voiding its leases and retries")
             }
+            // It asks once it has counted them.
             Self::Dead(dead::Dead::Purge { choice, yes: false }) => {
-                format!("delete those dead letters of topic {:?}", choice.topic)
+                return confirm::needs_a_terminal(&format!(
+                    "delete those dead letters of topic {:?}",
+                    choice.topic
+                ));
             }
             _ => return Ok(()),
         };
-        if !io::stdin().is_terminal() {
-            bail!(Usage(format!("add --yes to {deed}")));
-        }
-        write!(io::stderr(), "Really {}? [y/N] ", printable(&deed))?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            bail!("nothing was changed");
-        }
-        Ok(())
+        confirm::ask(&deed)
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use popq_client::{Client, Consumer, Delivery, Message, Settled};
+use popq_client::{Client, Consumer, Delivery, GroupStats, Message, Settled};
+use popq_protocol::DEFAULT_GROUP;
 use serde_json::{Value, json};
 
 use crate::{output::Output, values};
@@ -35,12 +36,22 @@ pub struct Pop {
 
 impl Pop {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
-        let consumer = self.group.into_iter().fold(client.consumer(self.topic), Consumer::group);
+        let consumer = self.group.iter().fold(client.consumer(&self.topic), Consumer::group);
         let consumer = self.invisible.into_iter().fold(consumer, Consumer::invisible);
         let consumer = self.queue.into_iter().fold(consumer, Consumer::queue);
         let deliveries = consumer.pop(self.max, self.wait).await?;
         if deliveries.is_empty() {
-            out.note("nothing is ready");
+            if !out.is_json() {
+                let stats = client
+                    .stats(Some(&self.topic), Some(self.group.as_deref().unwrap_or(DEFAULT_GROUP)))
+                    .await;
+                out.note(
+                    &stats
+                        .ok()
+                        .and_then(|stats| why_empty(stats.first()?))
+                        .unwrap_or("nothing is ready".into()),
+                );
+            }
             return Ok(());
         }
 
@@ -64,6 +75,31 @@ impl Pop {
             flushed => flushed.map(drop),
         }
     }
+}
+
+/// `None` if the group has nothing unfinished.
+fn why_empty(stats: &GroupStats) -> Option<String> {
+    let (topic, group) = (&stats.topic, stats.group.as_deref()?);
+    if stats.paused {
+        return Some(format!(
+            "group {group:?} of topic {topic:?} is paused, with {} message(s) ready\n  resume it with: popq group resume {topic} {group}",
+            stats.ready
+        ));
+    }
+    let reasons = [
+        (stats.blocked, format!("blocked behind a busy key; see: popq stats {topic} --keys")),
+        (
+            stats.retrying,
+            format!("in backoff until a retry; end that with: popq group retry-now {topic} {group}"),
+        ),
+        (stats.in_flight, "in flight".into()),
+        (stats.scheduled, "scheduled for later".into()),
+        (stats.held, "held until a commit".into()),
+    ];
+    let lines = String::from_iter(
+        reasons.iter().filter(|(count, _)| *count > 0).map(|(count, reason)| format!("\n  {count} {reason}")),
+    );
+    (!lines.is_empty()).then(|| format!("no message can be popped now:{lines}"))
 }
 
 fn record(delivery: &Delivery) -> Value {

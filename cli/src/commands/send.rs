@@ -7,25 +7,29 @@ use popq_client::{Client, Message, Sent};
 use serde_json::json;
 
 use super::{handling::Handling, jsonl};
-use crate::{input::Source, output::Output, values};
+use crate::{
+    input::{self, Source},
+    output::Output,
+    values,
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true), override_usage = "popq send [OPTIONS] <TOPIC> <BODY...|--file F|--lines F|--jsonl F>")]
 pub struct Send {
     /// It is made if it is missing
     topic: String,
-    /// One message each
+    /// One message each; - sends all of standard input as one
     #[arg(group = "input", value_name = "BODY")]
     bodies: Vec<OsString>,
     /// Send a file as one message; - is standard input
-    #[arg(long, group = "input", value_name = "F")]
+    #[arg(long, group = "input", value_name = "F", value_parser = values::path())]
     file: Option<PathBuf>,
     /// Send a message for each line that is not empty
-    #[arg(long, group = "input", value_name = "F")]
+    #[arg(long, group = "input", value_name = "F", value_parser = values::path())]
     lines: Option<PathBuf>,
     /// Send a message for each line of JSON: body or body_base64, and optionally key, tag, properties,
-    /// delay, at, priority, ttl, dedup_id
-    #[arg(long, group = "input", value_name = "F")]
+    /// delay, at, priority, ttl, dedup_id. It takes what pop, find and dead list print with --json
+    #[arg(long, group = "input", value_name = "F", value_parser = values::path())]
     jsonl: Option<PathBuf>,
     /// By default a group gets the messages of one key one at a time, in order
     #[arg(long)]
@@ -46,7 +50,8 @@ pub struct Send {
 impl Send {
     pub async fn run(mut self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         if let Some(path) = &self.lines {
-            return self.stream(client, out, Source::new(path), |line| Ok(Some(self.message(line)))).await;
+            let parse = |line: Vec<u8>| input::check_is_one_line(&line).map(|()| Some(self.message(line)));
+            return self.stream(client, out, Source::new(path), parse).await;
         }
         if let Some(path) = &self.jsonl {
             return self
@@ -55,6 +60,7 @@ impl Send {
         }
         let bodies = match &self.file {
             Some(path) => vec![Source::new(path).bytes()?],
+            None if input::means_stdin(&self.bodies)? => vec![Source::stdin().bytes()?],
             None => self.bodies.drain(..).map(OsString::into_encoded_bytes).collect(),
         };
         let sent = client.send_batch(&self.topic, bodies.into_iter().map(|body| self.message(body))).await;

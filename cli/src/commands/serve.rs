@@ -1,24 +1,21 @@
 //! `popq serve`.
 
-use std::{
-    net::{SocketAddr, ToSocketAddrs},
-    path::PathBuf,
-};
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, anyhow};
-use popq_server::{Config, Http, Server};
+use popq_server::{Config, Http, Server, listen_addr};
 use serde_json::json;
 
 use super::settings::Settings;
-use crate::output::Output;
+use crate::{output::Output, values};
 
 #[derive(clap::Args)]
 pub struct Serve {
     /// The folder for the store, the certificates and admin.toml [default: popq in the user's data folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = values::path())]
     data: Option<PathBuf>,
     /// The UDP address to serve on; port 0 picks a free one [default: 127.0.0.1:7373, or a cluster node's address]
-    #[arg(long, value_name = "ADDR", value_parser = socket_addr)]
+    #[arg(long, value_name = "ADDR", value_parser = listen_addr)]
     listen: Option<SocketAddr>,
     /// The address to write into admin.toml [default: the one served on]
     #[arg(long, value_name = "ADDR")]
@@ -31,7 +28,7 @@ pub struct Serve {
     #[arg(long)]
     sqs_open: bool,
     /// A TOML file of settings. A variable like POPQ_MEMORY overrides its key `memory`
-    #[arg(long, env = "POPQ_CONFIG", value_name = "FILE")]
+    #[arg(long, env = "POPQ_CONFIG", value_name = "FILE", value_parser = values::path())]
     config: Option<PathBuf>,
 }
 
@@ -56,13 +53,17 @@ impl Serve {
         let (listen, profile) =
             (server.local_addr().to_string(), server.profile_path().display().to_string());
         let http = server.http_addr().map(|addr| addr.to_string());
-        let ready = json!({"event": "ready", "listen": listen, "http": http, "profile": profile});
+        let confirm = ask_to_confirm(server.unconfirmed_tokens(), &profile);
+        let ready = json!({"event": "ready", "listen": listen, "http": http, "profile": profile, "confirm_tokens": confirm});
         out.line(&ready, || {
             let http = http
                 .map(|addr| format!(" and {addr} (HTTP; `popq dashboard` prints a link)"))
                 .unwrap_or_default();
             format!("popq is ready on {listen} (UDP){http}. Clients connect with {profile}")
         });
+        if let Some(command) = confirm.filter(|_| !out.is_json()) {
+            out.line(&ready, || format!("Its tokens wait to be confirmed, with: {command}"));
+        }
         out.flush()?;
 
         let crash = tokio::select! {
@@ -85,7 +86,7 @@ impl Serve {
 }
 
 pub fn http(text: &str) -> Result<Http, String> {
-    if text == "off" { Ok(Http::Off) } else { socket_addr(text).map(Http::At) }
+    if text == "off" { Ok(Http::Off) } else { listen_addr(text).map(Http::At) }
 }
 
 /// Each HTTP connection takes one, and the usual limit of 1,024 is meant to be raised by those who need more.
@@ -104,12 +105,17 @@ fn allow_more_files() {
     }
 }
 
-/// Of a name's addresses, IPv4 comes first.
-pub fn socket_addr(text: &str) -> Result<SocketAddr, String> {
-    let addrs = text
-        .to_socket_addrs()
-        .map_err(|cause| format!("{cause}; an address is host:port, like 127.0.0.1:7373"))?;
-    addrs.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that name has no address".to_owned())
+/// The command that ends the wait of a restored broker's tokens, if any wait. It also says so in the log.
+fn ask_to_confirm(tokens: &[String], profile: &str) -> Option<String> {
+    tokens.first()?;
+    let is_plain = profile.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let profile = if is_plain { profile.to_owned() } else { format!("'{}'", profile.replace('\'', r"'\''")) };
+    let command = format!("popq --profile {profile} token confirm");
+    tracing::error!(
+        "this store is restored, and its {} token(s) do not work until an admin has confirmed them. Look at `popq token list`, revoke those that were revoked since the copy was made, and run: {command}",
+        tokens.len()
+    );
+    Some(command)
 }
 
 #[cfg(unix)]

@@ -7,12 +7,12 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use popq_protocol::quoted;
-use popq_server::{Certificate, Config, Http};
+use popq_server::{Certificate, Config, Http, listen_addr};
 
-use super::serve::{http, socket_addr};
+use super::serve::http;
 use crate::values;
 
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 23] = [
     "data",
     "listen",
     "advertise",
@@ -28,6 +28,7 @@ const KEYS: [&str; 22] = [
     "memory",
     "compaction_threads",
     "disk_reserve",
+    "disk_encrypted",
     "max_connections",
     "max_connections_per_address",
     "cluster_log",
@@ -62,17 +63,20 @@ impl Settings {
 
     /// `data` is from a flag.
     pub fn config(&self, data: Option<PathBuf>) -> anyhow::Result<Config> {
-        let data = data.or(self.path("data")).or_else(popq_certs::default_data_dir);
+        let data = data
+            .map_or_else(|| self.path("data"), |data| Ok(Some(data)))?
+            .or_else(popq_certs::default_data_dir);
         let mut config = Config::new(data.context("this user has no data folder; name one with --data")?);
         let switch = |text: &str| text.parse().map_err(|_| "it is true or false");
         let count = |text: &str| text.parse().map_err(|_| "it is a whole number");
         let size = |text: &str| values::size(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
-        self.set("listen", |text| socket_addr(text).map(Some), &mut config.listen)?;
+        self.set("listen", |text| listen_addr(text).map(Some), &mut config.listen)?;
         config.http = Http::Usual;
         self.set("http", http, &mut config.http)?;
         self.set("http_tls", switch, &mut config.http_tls)?;
         self.set("http_plain", switch, &mut config.http_plain)?;
         self.set("sqs_open", switch, &mut config.sqs_open)?;
+        self.set("disk_encrypted", switch, &mut config.disk_encrypted)?;
         self.set("sync", switch, &mut config.sync)?;
         self.set("auto_create", switch, &mut config.auto_create)?;
         self.set("max_body", size, &mut config.max_body_bytes)?;
@@ -85,14 +89,16 @@ impl Settings {
         self.set("cluster_log", values::size, &mut config.cluster_log_bytes)?;
         config.advertise = self.0.get("advertise").map(|setting| setting.text.clone());
         config.http_url = self.0.get("http_url").map(|setting| setting.text.clone());
-        config.certificate =
-            match (["tls_cert", "tls_key", "tls_ca"].map(|key| self.path(key)), self.0.get("tls_name")) {
-                ([Some(chain), Some(key), Some(ca)], Some(name)) => {
-                    Some(Certificate::new(chain, key, ca, &name.text))
-                }
-                ([None, None, None], None) => None,
-                _ => bail!("tls_cert, tls_key, tls_ca and tls_name are set together or not at all"),
-            };
+        config.certificate = match (
+            [self.path("tls_cert")?, self.path("tls_key")?, self.path("tls_ca")?],
+            self.0.get("tls_name"),
+        ) {
+            ([Some(chain), Some(key), Some(ca)], Some(name)) => {
+                Some(Certificate::new(chain, key, ca, &name.text))
+            }
+            ([None, None, None], None) => None,
+            _ => bail!("tls_cert, tls_key, tls_ca and tls_name are set together or not at all"),
+        };
         Ok(config)
     }
 
@@ -108,8 +114,11 @@ impl Settings {
         Ok(())
     }
 
-    fn path(&self, key: &str) -> Option<PathBuf> {
-        self.0.get(key).map(|setting| setting.folder.join(&setting.text))
+    fn path(&self, key: &str) -> anyhow::Result<Option<PathBuf>> {
+        let path = |Setting { text, source, folder }: &Setting| {
+            popq_certs::files::typed_path(Path::new(text), folder).context(source.clone())
+        };
+        self.0.get(key).map(path).transpose()
     }
 }
 

@@ -61,6 +61,7 @@ impl Stats {
         }
         // People see these only when there is something to see.
         let mut hidden = vec![
+            "unmatched",
             "blocked",
             "retrying",
             "scheduled",
@@ -73,7 +74,17 @@ impl Stats {
             "holds_oldest",
         ];
         hidden.retain(|field| records.iter().all(|record| record[field] == 0 || record[field] == false));
+        hidden.push("stuck");
         out.table(&records, &hidden);
+        for (of, stuck) in groups
+            .iter()
+            .filter_map(|of| Some((of, of.stuck.as_ref()?)))
+            .filter(|_| !out.is_json())
+            .collect::<Vec<_>>()
+        {
+            let group = of.group.as_ref().map(|group| format!("group {group:?} of ")).unwrap_or_default();
+            out.line(&Value::Null, || format!("{group}topic {:?} is stuck: {stuck}", of.topic));
+        }
         if records.is_empty() {
             out.note("there is nothing to count");
         }
@@ -113,6 +124,7 @@ fn record(stats: &GroupStats) -> Value {
         "topic": stats.topic,
         "group": stats.group,
         "ready": stats.ready,
+        "unmatched": stats.unmatched,
         "blocked": stats.blocked,
         "in_flight": stats.in_flight,
         "retrying": stats.retrying,
@@ -129,5 +141,6 @@ fn record(stats: &GroupStats) -> Value {
         "oldest_ready_age_ms": stats.oldest_ready_age.map(values::millis),
         "topic_bytes": stats.topic_bytes,
         "holds_oldest": stats.holds_oldest,
+        "stuck": stats.stuck,
     })
 }

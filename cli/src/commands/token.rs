@@ -14,6 +14,8 @@ pub enum Token {
     Create(Create),
     /// List the tokens
     List,
+    /// Let the tokens of a restored broker work again; first revoke any that should stay ended
+    Confirm,
     /// End a token and its connections
     Revoke { name: String },
 }
@@ -34,11 +36,14 @@ pub struct Create {
     /// Where it may do everything
     #[arg(long, value_name = "PATTERN", group = "rights")]
     manage: Vec<String>,
+    /// Where it may read counts, settings and metrics, and no message
+    #[arg(long, value_name = "PATTERN", group = "rights")]
+    monitor: Vec<String>,
     /// It may do everything everywhere, tokens and backups too
     #[arg(long, group = "rights")]
     admin: bool,
     /// The profile to write
-    #[arg(long, value_name = "FILE", required_unless_present = "aws")]
+    #[arg(long, value_name = "FILE", required_unless_present = "aws", value_parser = values::path())]
     out: Option<PathBuf>,
     /// Print its credentials for the SQS API, as NAME=value lines
     #[arg(long)]
@@ -50,8 +55,8 @@ impl Token {
         match self {
             Self::Create(create) => {
                 let (mut rights, name, path) = (Rights::default(), create.name, create.out);
-                (rights.send, rights.pop, rights.manage, rights.admin) =
-                    (create.send, create.pop, create.manage, create.admin);
+                (rights.send, rights.pop, rights.manage, rights.monitor, rights.admin) =
+                    (create.send, create.pop, create.manage, create.monitor, create.admin);
                 let token = client.create_token(&name, rights).await?;
                 let mut record = record(&token.info);
                 record["profile"] = path.as_ref().map(|path| path.display().to_string()).into();
@@ -69,13 +74,28 @@ impl Token {
             }
             Self::List => {
                 let tokens = client.tokens().await?;
-                out.table(&tokens.iter().map(record).collect::<Vec<_>>(), &[]);
+                let hidden: &[&str] =
+                    if tokens.iter().any(|token| token.unconfirmed) { &[] } else { &["unconfirmed"] };
+                out.table(&tokens.iter().map(record).collect::<Vec<_>>(), hidden);
                 if tokens.is_empty() {
                     out.note("there are no tokens but the one in admin.toml");
                 }
             }
+            Self::Confirm => {
+                let tokens = client.confirm_tokens().await?;
+                out.table(&tokens.iter().map(record).collect::<Vec<_>>(), &["unconfirmed"]);
+                out.note(&format!("{} token(s) confirmed", tokens.len()));
+            }
             Self::Revoke { name } => {
                 client.revoke_token(&name).await?;
+                // If it has revoked its own token, it can ask no more.
+                let tokens =
+                    if out.is_json() { Vec::new() } else { client.tokens().await.unwrap_or_default() };
+                let made = tokens.iter().filter(|token| token.created_by.as_ref() == Some(&name));
+                let made = Vec::from_iter(made.map(|token| &*token.name));
+                if !made.is_empty() {
+                    out.note(&format!("the tokens that {name} has made still work: {}", made.join(", ")));
+                }
                 out.line(&json!({"name": name, "revoked": true}), || format!("revoked token {name}"));
             }
         }
@@ -102,13 +122,16 @@ fn print_for_aws(token: &IssuedToken, mut record: Value, out: &mut Output) -> an
     Ok(())
 }
 
-fn record(TokenInfo { name, rights, created_at, .. }: &TokenInfo) -> Value {
+fn record(TokenInfo { name, rights, created_at, created_by, unconfirmed, .. }: &TokenInfo) -> Value {
     json!({
         "name": name,
         "send": rights.send,
         "pop": rights.pop,
         "manage": rights.manage,
+        "monitor": rights.monitor,
         "admin": rights.admin,
         "created_at": values::timestamp(*created_at),
+        "created_by": created_by,
+        "unconfirmed": unconfirmed,
     })
 }

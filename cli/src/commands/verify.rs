@@ -6,15 +6,15 @@ use anyhow::bail;
 use popq_server::Finding;
 use serde_json::json;
 
-use crate::output::Output;
+use crate::{output::Output, values};
 
 #[derive(clap::Args)]
 pub struct Verify {
     /// The data folder of a broker that is stopped
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = values::path())]
     data: PathBuf,
     /// Also copy what is intact into this new data folder
-    #[arg(long, value_name = "NEW_DIR")]
+    #[arg(long, value_name = "NEW_DIR", value_parser = values::path())]
     salvage: Option<PathBuf>,
 }
 

@@ -9,8 +9,9 @@ use std::{
 
 use popq_certs::Profile;
 use quinn::{
-    ClientConfig, ConnectionError, EndpointConfig, TransportErrorCode, crypto::rustls::QuicClientConfig,
-    rustls::pki_types::ServerName,
+    ClientConfig, ConnectionError, EndpointConfig, TransportErrorCode,
+    crypto::rustls::QuicClientConfig,
+    rustls::{AlertDescription, pki_types::ServerName},
 };
 use tokio::{
     net::lookup_host,
@@ -147,6 +148,12 @@ impl Dialer {
 fn handshake_failure(addr: SocketAddr, error: ConnectionError) -> Failure {
     let is_tls_alert = |code| (0x100..0x200).contains(&u64::from(code));
     match error {
+        // The broker takes a renewed one as it runs, so this is worth waiting out.
+        ConnectionError::TransportError(error)
+            if error.code == TransportErrorCode::crypto(AlertDescription::CertificateExpired.into()) =>
+        {
+            Failure::passing(format!("its certificate has expired, or is not yet valid: {}", error.reason))
+        }
         ConnectionError::TransportError(error) if is_tls_alert(error.code) => {
             let message =
                 format!("the profile's CA does not vouch for the broker at {addr} ({})", error.reason);

@@ -182,7 +182,8 @@ impl Control {
             .for_each(|job| job.cancel(Verdict::RELEASE));
 
         // A broker that is away gets the rest of the grace to confirm, and at least a call's timeout.
-        let least = sleep_until(self.client.deadline() + super::watchdog::STOP_WITHIN);
+        let least =
+            sleep_until(self.client.deadline() + board.options.wind_down + super::watchdog::STOP_WITHIN);
         tokio::select! {
             () = board.until(|state| state.is_empty().then_some(())) => Ok(()),
             _ = async { tokio::join!(grace(), least) } => {

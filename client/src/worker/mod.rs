@@ -63,6 +63,7 @@ struct Options {
     invisible: Duration,
     timeout: Option<Duration>,
     grace: Duration,
+    wind_down: Duration,
     policy: LeasePolicy,
     max_jobs: u64,
     exit_when_idle: Option<Duration>,
@@ -110,6 +111,7 @@ impl Client {
             invisible: Duration::from_secs(10),
             timeout: None,
             grace: Duration::from_secs(25),
+            wind_down: Duration::ZERO,
             policy: LeasePolicy::default(),
             max_jobs: u64::MAX,
             exit_when_idle: None,
@@ -156,6 +158,14 @@ impl Worker {
         self
     }
 
+    /// How long a handler may go on once it is [cancelled](Job::cancelled), to clean up or to save its
+    /// progress. Its job stays leased meanwhile, and ends as cancelled whatever the handler returns.
+    /// Default: no time.
+    pub fn wind_down(mut self, time: Duration) -> Self {
+        self.options.wind_down = time;
+        self
+    }
+
     /// Default: [`LeasePolicy::CancelWhenLost`].
     pub fn lease_policy(mut self, policy: LeasePolicy) -> Self {
         self.options.policy = policy;
@@ -185,7 +195,7 @@ impl Worker {
 
     /// Runs `handler` on each job until a shutdown. `Ok` acks, and an error or a panic nacks.
     ///
-    /// It fails only for what waiting cannot mend, such as a group that does not exist. If this
+    /// It fails only for what waiting cannot mend, such as a group that is missing or deleted. If this
     /// future is dropped, running handlers are cancelled and their jobs released.
     pub async fn run<F>(self, handler: impl Fn(Job) -> F + Send + Sync + 'static) -> Result<Report, Error>
     where
@@ -221,6 +231,7 @@ impl Worker {
         limits::one_to("the concurrency", options.concurrency as u64, MAX_CONCURRENCY)
             .and(limits::one_to("the size of a batch", batch as u64, limits::MAX_BATCH as u64))
             .and(limits::invisible(millis(options.invisible)))
+            .and(limits::delay("the time to wind down", millis(options.wind_down)))
             .map_err(refused)?;
 
         let (board, handler) = (Arc::new(Board::new(options)), Arc::new(handler));

@@ -1,6 +1,6 @@
 //! The tasks that call the handler, one for each unit of concurrency.
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::time::Instant;
@@ -45,7 +45,7 @@ where
             tokio::select! {
                 biased;
                 result = work => Some(result),
-                () = any_cancelled(jobs) => None,
+                () = stopped(jobs, board.options.wind_down) => None,
             }
         };
         let result = AssertUnwindSafe(race.instrument(span(&board, jobs))).catch_unwind().await;
@@ -54,6 +54,13 @@ where
         drop(turn);
         // A handler that never waits must not keep the thread from other tasks.
         tokio::task::coop::consume_budget().await;
+    }
+}
+
+async fn stopped(jobs: &[Job], wind_down: Duration) {
+    any_cancelled(jobs).await;
+    if !wind_down.is_zero() {
+        Box::pin(tokio::time::sleep(wind_down)).await;
     }
 }
 

@@ -15,7 +15,8 @@ use crate::{Error, Settled, patience::pause_after};
 /// The watchdog looks no more often than this, and always this often under [`LeasePolicy::Strict`].
 const TICK: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(250);
-/// A cancelled handler that has not stopped by then is blocking its thread. Its job is settled without it.
+/// A cancelled handler that has not stopped this long after its time to wind down is blocking its thread.
+/// Its job is settled without it.
 pub const STOP_WITHIN: Duration = Duration::from_secs(1);
 
 impl Control {
@@ -75,7 +76,7 @@ impl Control {
             LeasePolicy::Strict => TICK,
             _ => (options.invisible / 4).min(options.timeout.unwrap_or(LONGEST_REST)).min(LONGEST_REST),
         };
-        let mut rest = longest;
+        let (mut rest, stop_within) = (longest, options.wind_down + STOP_WITHIN);
         loop {
             self.rest(rest.max(TICK)).await;
             let now = Instant::now();
@@ -89,12 +90,12 @@ impl Control {
                 let (cancelled_at, is_unsafe) = (state.cancelled().map(|(at, _)| *at), is_unsafe(&state));
                 drop(state);
                 match (cancelled_at, options.timeout) {
-                    (Some(at), _) if now >= at + STOP_WITHIN => board.conclude(&mut board.state(), job, None),
+                    (Some(at), _) if now >= at + stop_within => board.conclude(&mut board.state(), job, None),
                     (None, Some(timeout)) if now - since >= timeout => {
                         job.cancel(Verdict::nack(format_args!("timed out after {timeout:?}")))
                     }
                     (None, _) if is_unsafe => job.cancel(Verdict::RELEASE),
-                    (Some(at), _) => rest = rest.min(at + STOP_WITHIN - now),
+                    (Some(at), _) => rest = rest.min(at + stop_within - now),
                     (None, Some(timeout)) => rest = rest.min(timeout - (now - since)),
                     (None, None) => {}
                 }

@@ -36,6 +36,11 @@ impl Access {
         self.tokens.send_replace(tokens);
     }
 
+    /// Those that the engine last confirmed. On a node that does not lead they are out of date.
+    pub fn tokens(&self) -> Tokens {
+        self.tokens.borrow().clone()
+    }
+
     pub(super) fn secret(&self, token: Option<&TokenInfo>) -> String {
         let Some(TokenInfo { name, serial, created_at_ms, .. }) = token else {
             return self.admin_token.clone();
@@ -56,31 +61,16 @@ impl Access {
     }
 
     /// The token whose secret this is.
-    pub fn by_secret(&self, shown: &str) -> Result<Token, Refusal> {
-        let tokens = self.tokens.borrow().clone();
-        self.by_secret_among(&tokens, shown)
-    }
-
-    pub fn by_secret_among(&self, tokens: &Tokens, shown: &str) -> Result<Token, Refusal> {
+    pub fn by_secret(&self, tokens: &Tokens, shown: &str) -> Result<Token, Refusal> {
         if is_same(shown, &self.admin_token) {
             return Ok(None);
         }
         let name = shown.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('_')).unwrap_or_default().0;
-        self.check(tokens, name, shown, str::to_owned)
+        self.by_signature(tokens, name, shown, str::to_owned)
     }
 
     /// The token of this name, if `shown` is what `sign` makes of its secret.
     pub fn by_signature(
-        &self,
-        name: &str,
-        shown: &str,
-        sign: impl FnOnce(&str) -> String,
-    ) -> Result<Token, Refusal> {
-        let tokens = self.tokens.borrow().clone();
-        self.check(&tokens, name, shown, sign)
-    }
-
-    fn check(
         &self,
         tokens: &Tokens,
         name: &str,

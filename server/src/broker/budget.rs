@@ -15,6 +15,7 @@ const MAX_WAITING_POPS: usize = 65_536;
 const LOOK_UP_BYTES: usize = 2 << 20;
 
 /// Small frames have pools of their own, so that no renewal or pop waits behind megabytes.
+#[derive(Clone)]
 pub struct Budget {
     pub small_requests: Pool,
     pub requests: Pool,
@@ -24,6 +25,7 @@ pub struct Budget {
 }
 
 /// One client's part of something that all share. Claims are met in the order in which they came.
+#[derive(Clone)]
 pub struct Pool {
     own: Stock,
     all: Stock,
@@ -61,6 +63,11 @@ impl Budget {
             replies: self.replies.for_another_client(),
             waits: self.waits.for_another_client(),
         }
+    }
+
+    /// For one more request of the same client, which shares its memory but not its limit on waiting pops.
+    pub fn for_another_request(&self) -> Self {
+        Self { waits: self.waits.for_another_client(), ..self.clone() }
     }
 
     /// `bytes` is what building it takes, which may be far more than its `length`.

@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{Access, Bodies, Pipeline, waiting::WaitingPops};
 use crate::{
+    activity::Activity,
     engine::{Command, Engine, Now, Response, Rules, Tick, WaiterId},
     meters::Meters,
     store::{Commit, Committer, Space, Store, StoreError},
@@ -53,6 +54,8 @@ pub struct CommitLoop {
     /// See [`Broker::settings_version`](super::Broker::settings_version).
     pub settings_version: Arc<AtomicU64>,
     pub meters: Meters,
+    /// The engine's steps, which wait for the disk when they read.
+    pub steps: Arc<Activity>,
 }
 
 impl CommitLoop {
@@ -105,7 +108,7 @@ impl CommitLoop {
         pipeline.set_space(self.committer.space().unwrap_or(Space::PLENTY), clock());
         let mut stopping = false;
         loop {
-            let step = pipeline.step(Now { tick: clock(), wall_ms: wall_ms() });
+            let step = self.steps.around(|| pipeline.step(Now { tick: clock(), wall_ms: wall_ms() }));
             if let Some(commit) = step.commit {
                 writer.send(commit).expect("the writer lives as long as the loop");
             }

@@ -28,6 +28,7 @@ pub use bodies::Bodies;
 pub use budget::{Budget, Claim, FREE_BYTES};
 pub use commit_loop::wall_ms;
 use commit_loop::{CommitLoop, Event, Ticket};
+use dashmap::DashMap;
 pub use passes::Pass;
 pub use pipeline::Pipeline;
 use popq_protocol::{
@@ -39,6 +40,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use waiting::WaitingPops;
 
 use crate::{
+    activity::Activity,
     cluster::Node,
     config::Memory,
     engine::{Command, Query, Read, Response, Rules, Unread, WaiterId},
@@ -70,7 +72,13 @@ pub struct Broker {
     pub meters: Meters,
     /// Where others reach its HTTP address, if it has one.
     pub http_url: OnceLock<String>,
+    /// The engine's steps.
+    pub steps: Arc<Activity>,
+    /// What is wrong with its disk, while something is.
+    pub disk_fault: watch::Sender<Option<String>>,
     connected: Arc<session::Connected>,
+    /// Those of HTTP requests, by their token's serial.
+    token_budgets: DashMap<Option<u64>, Budget>,
     settings_version: Arc<AtomicU64>,
     pub rules: Rules,
     /// If it is one of a cluster.
@@ -103,7 +111,9 @@ impl Broker {
             (Arc::new(Bodies::new(store.clone(), memory.body_cache())), Arc::new(WaitingPops::default()));
         let (access, serving) = (Arc::new(access), Arc::<AtomicBool>::default());
         let (settings_version, meters) = (Arc::<AtomicU64>::default(), Meters::new());
+        let steps = Arc::<Activity>::default();
         let commit_loop = CommitLoop {
+            steps: steps.clone(),
             settings_version: settings_version.clone(),
             meters: meters.clone(),
             access: access.clone(),
@@ -132,7 +142,10 @@ impl Broker {
             access,
             meters,
             http_url: OnceLock::new(),
+            steps,
+            disk_fault: watch::Sender::default(),
             connected: Arc::default(),
+            token_budgets: DashMap::new(),
             settings_version,
             rules,
             node,
@@ -152,7 +165,7 @@ impl Broker {
 
     /// Whether its engine is loaded: in a cluster, whether it leads.
     pub fn is_serving(&self) -> bool {
-        self.serving.load(SeqCst)
+        self.serving.load(SeqCst) && self.node.as_ref().is_none_or(|node| node.is_fit())
     }
 
     /// Whether its commit loop has not ended.
@@ -183,7 +196,7 @@ impl Broker {
         let wait = match &call {
             // It is wanted most when nobody leads. This token has every right.
             Call::Cluster(cluster @ wire::Cluster { action: Some(wire::cluster::Action::Status(_)) })
-                if session.caller.token.is_none() =>
+                if session.caller.token.is_none() && session.caller.pass.is_none() =>
             {
                 return self.administer(cluster.clone()).await;
             }
@@ -203,7 +216,7 @@ impl Broker {
             })
             .await;
         if let Some(waiter) = &mut waiter {
-            waiter.in_line = matches!(response, Ok(Response::Waiting));
+            waiter.in_line = matches!(response, Ok(Response::Waiting(_)));
             if waiter.in_line {
                 tokio::select! {
                     _ = tokio::time::timeout(wait, &mut waiter.woken) => {}
@@ -227,7 +240,7 @@ impl Broker {
             Response::Query(query) => Ok(session.hold(self.look_up(query).await?, look_up).await),
             Response::Backup(backup) => self.backups.serve(backup).await.map(Served::from),
             Response::Cluster(cluster) => self.administer(cluster).await,
-            Response::Waiting => Ok(Answer::Popped(wire::Popped::pop_again()).into()),
+            Response::Waiting(again) => Ok(Answer::Popped(again).into()),
             Response::Unread(unread) => {
                 drop(look_up);
                 self.measure_waits(&unread);
@@ -280,6 +293,10 @@ impl Broker {
     }
 
     async fn submit(&self, command: Command) -> Result<Response, Refusal> {
+        // Its engine may hang on the disk, and would never say so.
+        if self.node.as_ref().is_some_and(|node| !node.is_fit()) {
+            return Err(StoreError::NotLeader.into());
+        }
         let line =
             if matches!(command.call, Call::Settle(_)) { &self.settle_admissions } else { &self.admissions };
         let admission = line.clone().acquire_owned().await.map_err(|_| stopping())?;

@@ -201,8 +201,8 @@ impl<T> Pipeline<T> {
     }
 
     fn notice_stalls(&mut self, now: Tick) {
-        if self.planned_wake.take().is_some_and(|planned| now.since(planned) >= LATE_WAKE) {
-            self.engine.grant_grace(now);
+        if let Some(planned) = self.planned_wake.take().filter(|&planned| now.since(planned) >= LATE_WAKE) {
+            self.engine.grant_grace(planned, now);
         }
         if self.syncing.as_ref().is_some_and(|syncing| now.since(syncing.since) >= SLOW_COMMIT) {
             self.engine.hold_revives();

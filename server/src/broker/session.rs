@@ -3,11 +3,17 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use dashmap::DashMap;
-use popq_protocol::wire::{self, Refusal, reply::Answer};
+use popq_protocol::{
+    limits,
+    wire::{self, Refusal, reply::Answer},
+};
 use popq_transport::SMALL_FRAME_BYTES;
 
 use super::{Broker, Budget, Claim, Served, Token};
-use crate::{engine::Caller, store::StoreError};
+use crate::{
+    engine::{Caller, PassId},
+    store::StoreError,
+};
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -23,10 +29,10 @@ pub struct Session {
 }
 
 impl Broker {
-    /// For a connection.
+    /// For a connection. A token that is unconfirmed is let in, so that its workers start and then wait.
     pub fn open_session(&self, hello: &wire::Hello, peer: SocketAddr) -> Result<Session, Refusal> {
         let standby = self.node.as_ref().filter(|_| !self.is_serving());
-        let token = match (standby, self.access.by_secret(&hello.token)) {
+        let token = match (standby, self.access.by_secret(&self.access.tokens(), &hello.token)) {
             (None, token) => token?,
             // Only the leader knows which other tokens there are.
             (Some(_), Ok(None)) if hello.any_node => None,
@@ -35,21 +41,35 @@ impl Broker {
             }
         };
         let name = &hello.client[..hello.client.floor_char_boundary(MAX_NAME_BYTES)];
-        let mut session = self.session(token, &format!("{name}@{peer}"));
+        let mut session = self.session(token, &format!("{name}@{peer}"), self.budget.for_another_client());
         *self.connected.entry(session.caller.client.clone()).or_default() += 1;
         (session.caller.makes_topics, session.listed_in) = (true, Some(self.connected.clone()));
         Ok(session)
     }
 
-    /// For one request of a front end, with a token that [`Access`](super::Access) has given. It makes no topic by using it.
-    pub fn session(&self, token: Token, client: &str) -> Session {
-        let caller = Caller { client: client.into(), token, makes_topics: false };
-        Session {
-            id_mask: self.access.id_mask(&caller),
-            caller,
-            budget: self.budget.for_another_client(),
-            listed_in: None,
+    /// For one HTTP request, with what [`Access`](super::Access) has given. It makes no topic by using it.
+    ///
+    /// A client can open any number of connections, so all requests of one token count as one client's.
+    pub fn request_session(&self, token: Token, pass: Option<PassId>, client: &str) -> Session {
+        // Revoked tokens leave theirs behind.
+        if self.token_budgets.len() > 2 * limits::MAX_TOKENS {
+            self.token_budgets.clear();
         }
+        let budget = self.token_budgets.entry(token.as_ref().map(|token| token.serial));
+        let budget = budget.or_insert_with(|| self.budget.for_another_client()).for_another_request();
+        let mut session = self.session(token, client, budget);
+        session.caller.pass = pass;
+        session
+    }
+
+    /// For a front end's own look-ups, with every right.
+    pub fn own_session(&self, client: &str) -> Session {
+        self.session(None, client, self.budget.for_another_client())
+    }
+
+    fn session(&self, token: Token, client: &str, budget: Budget) -> Session {
+        let caller = Caller { client: client.into(), token, pass: None, makes_topics: false };
+        Session { id_mask: self.access.id_mask(&caller), caller, budget, listed_in: None }
     }
 
     /// Completes when the session's token is revoked.

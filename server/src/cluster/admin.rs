@@ -176,7 +176,7 @@ impl Node {
     }
 
     /// Without a wish, the voter that is furthest on.
-    fn heir(&self, metrics: &Metrics, wanted: Option<u64>) -> Result<u64, Refusal> {
+    pub(super) fn heir(&self, metrics: &Metrics, wanted: Option<u64>) -> Result<u64, Refusal> {
         // While one that lags catches up, nobody would serve.
         let is_near =
             |voter| replicated(metrics, voter) + MOST_LAG_OF_HEIR > metrics.last_log_index.unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    net::{SocketAddr, ToSocketAddrs},
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{
     Config, Error,
-    data_dir::{DataDir, IdentityFiles},
+    data_dir::{DataDir, IdentityFiles, hold_tokens},
+    listen_addr,
     store::{Commit, Committer, Rocks, StoreError},
 };
 
@@ -50,6 +51,8 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
     }
     DataDir::check_empty(dir)?;
     let source = from.map(open_single).transpose()?;
+    // A node that has outlived its cluster may lack the last commits, and a revocation with them.
+    let is_restore = source.as_ref().is_some_and(|(data, _)| data.raft_log().exists());
     files::create_private_dir(dir)?;
     let identity = match &source {
         Some((data, _)) => data.identity_files()?,
@@ -63,10 +66,13 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
     let applied =
         Applied { id: first, membership_id: first, membership, load: 0, last_node: addrs.len() as u64 };
     let fill = |folder: &Path| {
-        let store = match &source {
+        let store = Arc::new(match &source {
             Some((_, store)) => store.copy(folder)?,
             None => create(folder)?,
-        };
+        });
+        if is_restore {
+            hold_tokens(&store)?;
+        }
         let mut commit = Commit::default();
         commit.number = store.written();
         machine::set_applied(&mut commit, &applied);
@@ -100,10 +106,11 @@ pub fn join(
     prepare(data, Own { node, addr: addr.to_owned(), cluster }, identity, Rocks::create)
 }
 
-fn open_single(path: &Path) -> Result<(DataDir, Rocks), Error> {
+fn open_single(path: &Path) -> Result<(DataDir, Arc<Rocks>), Error> {
     let data = DataDir::lock_existing(path)?;
-    let store =
-        Rocks::open(&data.store()?, Config::new(path).tuning()).map_err(|cause| data.failed(cause))?;
+    // Or an empty folder would be given a store.
+    data.store()?;
+    let store = data.open_store(Config::new(path).tuning())?;
     Ok((data, store))
 }
 
@@ -148,8 +155,8 @@ impl Seat {
         let failed = |cause| data.failed(cause);
         if !data.raft_log().exists() {
             let store = data.open_store(config.tuning())?;
-            return match machine::applied(&store).map_err(failed)? {
-                None => Ok((store.into(), None)),
+            return match machine::applied(&*store).map_err(failed)? {
+                None => Ok((store, None)),
                 Some(_) => Err(data.refused("it is a node of a cluster, and its `raft` folder is missing; replace the node with `popq cluster remove` and `add`")),
             };
         }
@@ -160,7 +167,7 @@ impl Seat {
             ));
         }
         let [store_tuning, log_tuning] = config.node_tunings();
-        let store = Arc::new(data.open_store(store_tuning)?);
+        let store = data.open_store(store_tuning)?;
         let log = Rocks::open(&data.raft_log(), log_tuning).map_err(|cause| {
             data.refused(format!(
                 "in its `raft` folder {cause}; replace the node with `popq cluster remove` and `add`"
@@ -174,11 +181,9 @@ impl Seat {
     }
 
     pub fn socket_addr(&self) -> Result<SocketAddr, Error> {
-        let found =
-            self.addr().to_socket_addrs().ok().and_then(|addrs| addrs.min_by_key(SocketAddr::is_ipv6));
-        found.ok_or_else(|| {
+        listen_addr(self.addr()).map_err(|cause| {
             Error::Setting(format!(
-                "this node's name, {}, has no address; say where to serve with --listen",
+                "this node's address is {}, but {cause}; say where with --listen",
                 self.addr()
             ))
         })

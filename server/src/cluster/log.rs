@@ -12,6 +12,7 @@ use std::{
         mpsc::{self, Receiver, Sender},
     },
     thread,
+    time::Instant,
 };
 
 use futures_util::{Stream, TryStreamExt, stream};
@@ -24,6 +25,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Entry, LogId, Types, Vote, blocking,
+    elections::Voting,
     formats::{self, Own, decode},
     lock,
 };
@@ -49,6 +51,7 @@ pub struct Log {
     recent: Arc<Mutex<Recent>>,
     /// It has no bound of its own: a leader has one commit under way, and a follower one append.
     writer: Sender<Write>,
+    pub voting: Voting,
 }
 
 /// The end of the log.
@@ -61,6 +64,10 @@ struct Recent {
     unwritten: usize,
     /// Of all that were there at the start, or were appended since.
     appended_bytes: u64,
+    /// An entry that is durable. It is the last such, unless the log has been cut since.
+    durable: Option<LogId>,
+    /// The node's latest vote, from before it is written.
+    vote: Option<Vote>,
 }
 
 enum Write {
@@ -118,13 +125,23 @@ impl Log {
             mpsc::channel(),
             Arc::new(Mutex::new(Recent { appended_bytes: store.bytes(), ..Default::default() })),
         );
-        let log = Self { store: store.clone(), recent: recent.clone(), writer };
+        let log = Self { store: store.clone(), recent: recent.clone(), writer, voting: Voting::default() };
         thread::Builder::new().name("popq-log".into()).spawn(move || write_all(&store, &recent, &writes))?;
         Ok(log)
     }
 
     pub fn appended_bytes(&self) -> u64 {
         lock(&self.recent).appended_bytes
+    }
+
+    /// Whether this node has given no vote but `vote`, and has the entry `id` on its disk. That is all
+    /// that a leader learns from the answer to a heartbeat.
+    pub fn agrees_with(&self, vote: Vote, id: Option<LogId>) -> bool {
+        let recent = lock(&self.recent);
+        let has = |id: LogId| {
+            recent.durable.is_some_and(|last| last.leader_id == id.leader_id && last.index >= id.index)
+        };
+        recent.vote == Some(vote) && id.is_none_or(has)
     }
 
     /// After all that was appended before.
@@ -180,8 +197,9 @@ impl Recent {
         self.bytes = self.entries.iter().map(|(_, size)| size).sum();
     }
 
-    fn note_written(&mut self, count: usize) {
-        self.unwritten -= count;
+    fn note_written(&mut self, entries: &[Entry], is_durable: bool) {
+        self.unwritten -= entries.len();
+        self.durable = entries.last().filter(|_| is_durable).map(|last| last.log_id).or(self.durable);
         while (self.bytes > RECENT_BYTES || self.entries.len() > RECENT_ENTRIES)
             && self.entries.len() > self.unwritten
             && let Some((_, size)) = self.entries.pop_front()
@@ -201,7 +219,7 @@ fn write_all(store: &Rocks, recent: &Mutex<Recent>, writes: &Receiver<Write>) {
                     put(&mut commit, Family::Messages, key(entry.log_id.index), &formats::Entry::from(entry));
                 }
                 let outcome = write(store, commit);
-                lock(recent).note_written(entries.len());
+                lock(recent).note_written(&entries, outcome.is_ok());
                 flushed.io_completed(outcome.clone().map_err(io::Error::other));
                 outcome
             }
@@ -243,7 +261,10 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(meta::<formats::Vote>(&self.store, VOTE).map_err(io::Error::other)?.map(Into::into))
+        let vote = meta::<formats::Vote>(&self.store, VOTE).map_err(io::Error::other)?.map(Into::into);
+        let latest = &mut lock(&self.recent).vote;
+        *latest = latest.or(vote);
+        Ok(vote)
     }
 }
 
@@ -259,6 +280,8 @@ impl RaftLogStorage<Types> for Log {
             .and_then(|key| keys::last_number(&key));
         let last =
             self.read(stored.unwrap_or(0)..u64::MAX, usize::MAX).await?.pop().map(|entry| entry.log_id);
+        let mut recent = lock(&self.recent);
+        recent.durable = recent.durable.or(last.filter(|_| recent.unwritten == 0));
         Ok(LogState { last_purged_log_id: purged, last_log_id: last.or(purged) })
     }
 
@@ -267,7 +290,16 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.change(|commit| put(commit, Family::Meta, VOTE, &formats::Vote::from(*vote))).await
+        let (voting, began) = (self.voting.begin(), Instant::now());
+        lock(&self.recent).vote = Some(*vote);
+        self.change(|commit| put(commit, Family::Meta, VOTE, &formats::Vote::from(*vote))).await?;
+        // The other side of the vote has its own sync to make, which may take as long.
+        let rest = 2 * began.elapsed();
+        tokio::spawn(async move {
+            tokio::time::sleep(rest).await;
+            drop(voting);
+        });
+        Ok(())
     }
 
     async fn append<I: IntoIterator<Item = Entry> + Send>(
@@ -291,7 +323,9 @@ impl RaftLogStorage<Types> for Log {
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |last| last.index + 1);
         self.change(|commit| commit.clear(Family::Messages, key(from)..key(u64::MAX))).await?;
-        lock(&self.recent).retain(|index| index < from);
+        let mut recent = lock(&self.recent);
+        recent.retain(|index| index < from);
+        recent.durable = recent.durable.filter(|durable| durable.index < from);
         Ok(())
     }
 

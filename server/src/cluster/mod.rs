@@ -4,6 +4,7 @@
 //! applies its rows, and a new leader loads them as a restart does.
 
 mod admin;
+mod elections;
 mod folders;
 mod formats;
 mod log;
@@ -28,7 +29,7 @@ use crate::store::StoreError;
 
 openraft::declare_raft_types!(
     /// An entry's outcome is whether it was applied.
-    pub(crate) Types: D = formats::Proposal, R = bool,
+    pub(crate) Types: D = formats::Proposal, R = bool, AsyncRuntime = elections::Runtime,
 );
 
 type Raft = openraft::Raft<Types, machine::Machine>;

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::{
     Snapshot, Types, Vote, blocking,
+    elections::Voting,
     formats::{Kind, Reply, Request},
     peers::{Peers, read_reply},
     snapshot::{Data, Scratch},
@@ -29,6 +30,9 @@ pub struct Network {
     /// It has a receiver for each copy of the store that is on its way, or has just arrived.
     pub copying: watch::Sender<()>,
     pub peers: Arc<Peers>,
+    /// For copies of the store. Its connections outlast a silence, which would make a copy start over.
+    pub patient_peers: Arc<Peers>,
+    pub voting: Voting,
     pub scratch: Scratch,
 }
 
@@ -78,7 +82,7 @@ impl Link {
     }
 
     async fn send_store(&self, vote: Vote, data: Data) -> io::Result<Reply> {
-        let Network { peers, scratch, .. } = self.network.clone();
+        let Network { peers, patient_peers, scratch, .. } = self.network.clone();
         // A checkpoint flushes the store, so none is made for a node that is away.
         peers.call(&self.addr, &self.request(Kind::Status, vote)).await?;
         let copying = self.network.copying.subscribe();
@@ -94,7 +98,7 @@ impl Link {
             "sending a copy of the store"
         );
         let sending = async {
-            let (mut send, mut recv) = peers.begin(&self.addr, &request).await?;
+            let (mut send, mut recv) = patient_peers.begin(&self.addr, &request).await?;
             let mut reply = std::pin::pin!(read_reply(&mut recv));
             // A refusal comes first, and may leave the write waiting for ever.
             let sent = tokio::select! {
@@ -152,6 +156,7 @@ impl RaftNetworkV2<Types> for Link {
         asking: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let _voting = self.network.voting.begin();
         self.ask_for_vote(if asking.leadership_transfer { Kind::VoteForHeir } else { Kind::Vote }, asking)
             .await
     }

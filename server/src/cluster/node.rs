@@ -1,12 +1,19 @@
 //! One running node.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use openraft::{Instant, RaftMetrics, ServerState, SnapshotPolicy, async_runtime::WatchReceiver};
 use tokio::sync::{Mutex, watch};
 
 use super::{
-    Raft, Types,
+    LogId, Raft, Types,
+    elections::{LEASE, LEAST_TIMEOUT},
     formats::{Own, Reply, Request},
     log::Log,
     machine::Machine,
@@ -19,8 +26,8 @@ use super::{
 use crate::data_dir::IdentityFiles;
 
 const HEARTBEAT: Duration = Duration::from_millis(150);
-/// A follower stands for election when it has heard nothing for this long, and half to all as long again.
-const LEASE: Duration = Duration::from_millis(800);
+/// A follower is ready if it has, within this time, all that its leader had when it was asked.
+const CATCH_UP_WITHIN: Duration = Duration::from_secs(1);
 
 pub type Metrics = RaftMetrics<Types>;
 
@@ -48,6 +55,10 @@ pub struct Node {
     /// Held while it changes the members, and while it receives a snapshot.
     pub(super) changing: Mutex<()>,
     pub(super) receiving: Mutex<()>,
+    /// It changes whenever a snapshot begins to come in.
+    pub(super) copies: watch::Sender<()>,
+    /// Whether its disk fails or hangs, and another voter could lead in its place.
+    is_unfit: AtomicBool,
 }
 
 impl Node {
@@ -61,9 +72,12 @@ impl Node {
     ) -> Result<Arc<Self>, String> {
         let config = openraft::Config {
             heartbeat_interval: HEARTBEAT.as_millis() as u64,
-            election_timeout_min: LEASE.as_millis() as u64 / 2,
+            election_timeout_min: LEAST_TIMEOUT.as_millis() as u64,
             election_timeout_max: LEASE.as_millis() as u64,
             enable_pre_vote: Some(true),
+            // A leader that has lost its majority falls silent now and then. Or the followers that still
+            // hear it would refuse their votes to a majority that can reach them.
+            quorum_loss_probe_interval: Some(2 * LEASE.as_millis() as u64),
             // Its store may be behind what it had applied.
             enable_leader_restore: Some(false),
             broadcast_submitted_on_append: Some(true),
@@ -77,6 +91,8 @@ impl Node {
         let relay = Relay::new(peers.another());
         let network = Network {
             cluster,
+            patient_peers: Arc::new(peers.patient()),
+            voting: log.voting.clone(),
             peers: Arc::new(peers),
             scratch: machine.scratch.clone(),
             copying: Default::default(),
@@ -84,7 +100,7 @@ impl Node {
         let raft = Raft::new(id, config.into(), network.clone(), log.clone(), machine.clone())
             .await
             .map_err(|error| error.to_string())?;
-        let (leads, fault, changing, receiving) = Default::default();
+        let (leads, fault, changing, receiving, copies, is_unfit) = Default::default();
         let node = Arc::new(Self {
             id,
             cluster,
@@ -98,6 +114,8 @@ impl Node {
             fault,
             changing,
             receiving,
+            copies,
+            is_unfit,
         });
         tokio::spawn(node.clone().follow_lead());
         tokio::spawn(steward::run(node.clone(), log_bytes));
@@ -127,11 +145,32 @@ impl Node {
         Some((id, metrics.membership_config.get_node(&id)?.addr.clone()))
     }
 
-    /// Whether another node leads, and says so when it is asked.
-    pub async fn has_leader_in_reach(&self) -> bool {
-        let Some((to, addr)) = self.leader().filter(|&(id, _)| id != self.id) else { return false };
+    /// Says why it is not ready, unless another node leads, says so when it is asked, and is not ahead.
+    pub async fn check_following(&self) -> Result<(), &'static str> {
+        const NO_LEADER: &str = "it can neither serve nor reach a leader";
+        let (to, addr) = self.leader().filter(|&(id, _)| id != self.id).ok_or(NO_LEADER)?;
         let request = Request { to, cluster: self.cluster, ..Default::default() };
-        matches!(tokio::time::timeout(LEASE, self.network.peers.call(&addr, &request)).await, Ok(Ok(reply)) if reply.yes)
+        let reply = tokio::time::timeout(LEASE, self.network.peers.call(&addr, &request)).await;
+        let reply = reply.ok().and_then(Result::ok).filter(|reply| reply.yes).ok_or(NO_LEADER)?;
+        let applied = reply.log_id.map(|id| LogId::from(id).index);
+        let caught_up =
+            self.raft.wait(Some(CATCH_UP_WITHIN)).applied_index_at_least(applied, "it is ready").await;
+        caught_up.map(drop).map_err(|_| "it is still catching up with its leader")
+    }
+
+    /// While its disk is at fault it does not lead, unless it is the only voter.
+    pub fn set_disk_fault(&self, is_at_fault: bool) {
+        let has_others = || self.metrics().membership_config.voter_ids().any(|voter| voter != self.id);
+        self.is_unfit.store(is_at_fault && has_others(), Relaxed);
+    }
+
+    pub fn is_fit(&self) -> bool {
+        !self.is_unfit.load(Relaxed)
+    }
+
+    /// It cannot go on.
+    pub fn fail(&self, cause: String) {
+        self.fault.send_replace(Some(cause));
     }
 
     pub fn standing(&self) -> Standing {
@@ -167,16 +206,26 @@ impl Node {
     }
 
     async fn follow_lead(self: Arc<Self>) {
-        let mut changes = self.raft.server_metrics();
+        let (mut changes, mut resigned_in) = (self.raft.server_metrics(), None);
         while let metrics = self.metrics()
             && metrics.running_state.is_ok()
         {
             let is_heard = metrics.membership_config.voter_ids().eq([self.id])
                 || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < 2 * LEASE);
-            let leads = metrics.state == ServerState::Leader && is_heard;
+            let (is_leader, is_fit) = (metrics.state == ServerState::Leader, self.is_fit());
+            let leads = is_leader && is_heard && is_fit;
+            self.raft.runtime_config().elect(is_fit && !self.log.voting.is_under_way());
+            // If no heir takes over, the silence makes the others elect one.
+            self.raft.runtime_config().heartbeat(is_fit);
+            if is_leader && !is_fit && resigned_in.replace(metrics.current_term) != Some(metrics.current_term)
+            {
+                tracing::warn!("giving up the lead, since this node's disk is failing");
+                if let Ok(heir) = self.heir(&metrics, None) {
+                    let _ = tokio::time::timeout(HEARTBEAT, self.raft.trigger().transfer_leader(heir)).await;
+                }
+            }
             self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
-            let pause =
-                if metrics.state == ServerState::Leader && !leads { HEARTBEAT / 15 } else { HEARTBEAT };
+            let pause = if is_leader && is_fit && !leads { HEARTBEAT / 15 } else { HEARTBEAT };
             if let Ok(Err(_)) = tokio::time::timeout(pause, changes.changed()).await {
                 break;
             }

@@ -21,6 +21,8 @@ use super::{
 
 /// A node that is silent this long is dialled anew.
 const SILENCE: Duration = Duration::from_secs(2);
+/// A copy of the store is given up only after this long.
+const LONG_SILENCE: Duration = IDLE_TIMEOUT;
 /// A commit is seldom over 20 MiB, but holds all settles that were waiting.
 const MAX_FRAME_BYTES: usize = 1 << 30;
 
@@ -30,17 +32,23 @@ type Dial = watch::Receiver<Option<Result<Connection, String>>>;
 pub struct Peers {
     endpoint: Endpoint,
     identity: Arc<Identity>,
+    silence: Duration,
     dials: Mutex<HashMap<String, Dial>>,
 }
 
 impl Peers {
     pub fn new(endpoint: Endpoint, identity: Arc<Identity>) -> Self {
-        Self { endpoint, identity, dials: Mutex::default() }
+        Self { endpoint, identity, silence: SILENCE, dials: Mutex::default() }
     }
 
     /// With connections of its own.
     pub fn another(&self) -> Self {
         Self::new(self.endpoint.clone(), self.identity.clone())
+    }
+
+    /// With connections of its own, which outlast [`LONG_SILENCE`].
+    pub fn patient(&self) -> Self {
+        Self { silence: LONG_SILENCE, ..self.another() }
     }
 
     pub async fn call(&self, addr: &str, request: &Request) -> io::Result<Reply> {
@@ -72,10 +80,12 @@ impl Peers {
     }
 
     fn dial(&self, addr: String) -> Dial {
-        let ((done, dial), endpoint, identity) =
-            (watch::channel(None), self.endpoint.clone(), self.identity.clone());
+        let ((done, dial), endpoint, identity, silence) =
+            (watch::channel(None), self.endpoint.clone(), self.identity.clone(), self.silence);
         tokio::spawn(async move {
-            done.send(Some(connect(&endpoint, &identity, &addr).await.map_err(|error| error.to_string())))
+            done.send(Some(
+                connect(&endpoint, &identity, &addr, silence).await.map_err(|error| error.to_string()),
+            ))
         });
         dial
     }
@@ -85,6 +95,7 @@ async fn connect(
     endpoint: &Endpoint,
     identity: &Identity,
     addr: &str,
+    silence: Duration,
 ) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
     let is_ipv4 = endpoint.local_addr()?.is_ipv4();
     let addr = lookup_host(addr)
@@ -92,7 +103,7 @@ async fn connect(
         .min_by_key(|found| found.is_ipv4() != is_ipv4)
         .ok_or("the name has no address")?;
     let mut transport = popq_transport::transport_config(0);
-    transport.max_idle_timeout(SILENCE.try_into().ok()).keep_alive_interval(Some(SILENCE / 8));
+    transport.max_idle_timeout(silence.try_into().ok()).keep_alive_interval(Some(silence / 8));
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(identity.peer_tls()?)?));
     config.transport_config(transport.into());
     Ok(endpoint.connect_with(config, addr, Identity::PEER_NAME)?.await?)

@@ -34,9 +34,7 @@ impl Replica {
         if let Err(error @ StoreError::Damaged(_)) = &read
             && self.node.metrics().membership_config.voter_ids().count() > 1
         {
-            self.node
-                .fault
-                .send_replace(Some(format!("{error}; replace it with `popq cluster remove` and `add`")));
+            self.node.fail(format!("{error}; replace it with `popq cluster remove` and `add`"));
         }
         let is_current =
             self.node.machine.load() == self.load.load(SeqCst) && self.node.fault.borrow().is_none();

@@ -1,10 +1,11 @@
 //! Answering another node.
 
-use std::{error::Error, sync::Arc};
+use std::{collections::BTreeMap, error::Error, io, sync::Arc, time::Duration};
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
 use popq_transport::CONNECTION_WINDOW_BYTES;
 use quinn::{Connection, RecvStream, SendStream};
+use tokio::sync::MutexGuard;
 
 use super::{
     Node, Snapshot,
@@ -13,6 +14,9 @@ use super::{
     snapshot::{Data, Folder},
 };
 
+/// Raft answers a heartbeat only once all earlier entries are synced. After this long it is answered
+/// without Raft, or a slow disk would look like a node that is gone.
+const HEARTBEAT_WITHIN: Duration = Duration::from_millis(40);
 const STREAMS: u32 = 256;
 /// On a connection that passes requests on, many of which wait.
 const RELAY_STREAMS: u32 = 16_384;
@@ -39,6 +43,29 @@ impl Node {
         }
     }
 
+    /// A later copy ends an earlier one, whose sender may be dead and silent.
+    async fn receive_copy(
+        &self,
+        lengths: &BTreeMap<String, u64>,
+        recv: &mut RecvStream,
+    ) -> io::Result<(Folder, MutexGuard<'_, ()>)> {
+        self.copies.send_replace(());
+        let mut later = self.copies.subscribe();
+        let receiving = async {
+            let turn = self.receiving.lock().await;
+            Ok((Folder::receive(&self.machine.scratch, lengths, recv).await?, turn))
+        };
+        let received: io::Result<_> = tokio::select! {
+            received = receiving => received,
+            _ = later.changed() => Err(io::Error::other("another copy of the store is coming in")),
+        };
+        received.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::StorageFull {
+                self.fail("its disk has no room for a copy of the store".into());
+            }
+        })
+    }
+
     async fn answer(
         &self,
         connection: &Connection,
@@ -63,6 +90,7 @@ impl Node {
                 }
             }
             Kind::Append => {
+                let is_heartbeat = request.entries.is_empty();
                 let entries = request.entries.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
                 let append = AppendEntriesRequest {
                     vote,
@@ -70,7 +98,16 @@ impl Node {
                     entries,
                     leader_commit: request.committed.map(Into::into),
                 };
-                match self.raft.append_entries(append).await? {
+                let vouching = async {
+                    tokio::time::sleep(HEARTBEAT_WITHIN).await;
+                    self.is_fit() && self.log.agrees_with(vote, log_id)
+                };
+                let response = tokio::select! {
+                    biased;
+                    response = self.raft.append_entries(append) => response?,
+                    true = vouching, if is_heartbeat => AppendEntriesResponse::Success,
+                };
+                match response {
                     AppendEntriesResponse::Success => Reply { yes: true, ..none },
                     AppendEntriesResponse::Conflict => none,
                     AppendEntriesResponse::HigherVote(higher) => Reply { vote: Some(higher.into()), ..none },
@@ -92,6 +129,9 @@ impl Node {
                     ..none
                 }
             }
+            Kind::Transfer if request.heir == self.id && !self.is_fit() => {
+                return Err("its disk is failing".into());
+            }
             Kind::Transfer => {
                 self.raft
                     .handle_transfer_leader(TransferLeaderRequest::new(vote, request.heir, log_id))
@@ -99,17 +139,8 @@ impl Node {
                 none
             }
             Kind::Snapshot => {
-                let _turn =
-                    self.receiving.try_lock().map_err(|_| "another copy of the store is coming in")?;
                 let applied = request.applied.ok_or("a snapshot must say how far it goes")?;
-                let folder = Folder::receive(&self.machine.scratch, &request.file_lengths, recv)
-                    .await
-                    .inspect_err(|error| {
-                        if error.kind() == std::io::ErrorKind::StorageFull {
-                            self.fault
-                                .send_replace(Some("its disk has no room for a copy of the store".into()));
-                        }
-                    })?;
+                let (folder, _turn) = self.receive_copy(&request.file_lengths, recv).await?;
                 let snapshot =
                     Snapshot { meta: applied.meta()?, snapshot: Data::Received(folder, applied.into()) };
                 let installed = self.raft.install_full_snapshot(vote, snapshot).await?;

@@ -1,7 +1,7 @@
 //! Making, changing, listing and deleting topics and groups.
 
 use popq_protocol::{
-    DEFAULT_GROUP, limits,
+    DEFAULT_GROUP, limits, quoted,
     wire::{self, Code, PutMode, Refusal, reply::Answer},
 };
 
@@ -12,6 +12,7 @@ use super::{
     ids,
     rights::Caller,
     settings::{changed_group, changed_topic, default_group, default_topic, group_info, topic_info},
+    troubles::Owner,
 };
 use crate::store::{
     Family,
@@ -44,22 +45,33 @@ impl Engine {
         missing.into_iter().try_for_each(|name| self.create_topic(default_topic(name)))
     }
 
-    /// Only `default` is made by a pop, and only as a topic's first group: a mistyped name must
-    /// not replay a topic.
-    pub(super) fn group_for_pop(&mut self, topic: &str, name: &str) -> Result<GroupId, Refusal> {
+    /// Only `default` is made by a pop, and only for a topic that has never had a group: neither a
+    /// mistyped name nor a consumer of a deleted group must replay a topic.
+    pub(super) fn group_for_pop(&mut self, pop: &wire::Pop, now: Now) -> Result<GroupId, Refusal> {
+        let (topic, name) = (&*pop.topic, pop.group.as_deref().unwrap_or(DEFAULT_GROUP));
+        if let Some(serial) = pop.group_serial {
+            let found = self.catalog.find_topic(topic).ok_or_else(|| was_deleted(topic, None))?;
+            let group = found.groups.get(name).copied().filter(|group| group.number == serial);
+            return group.ok_or_else(|| was_deleted(topic, Some(name)));
+        }
         match self.catalog.find_topic(topic) {
-            Some(found) if name != DEFAULT_GROUP || !found.groups.is_empty() => found.group_named(name),
+            _ if pop.must_exist => self.catalog.group_named(topic, Some(name)),
+            Some(found) if name != DEFAULT_GROUP || found.has_had_a_group() => found.group_named(name),
             None if name != DEFAULT_GROUP => {
                 limits::name("topic", topic).and(limits::name("group", name))?;
                 Err(no_such_group(topic, name, [].iter()))
             }
-            _ => self.create_group(topic, default_group(name), None),
+            _ => self.create_group(topic, default_group(name), None, now),
         }
     }
 
     pub(super) fn put_topic(&mut self, put: &wire::PutTopic, now: Now) -> Result<Answer, Refusal> {
         let wanted = put.settings.clone().unwrap_or_default();
-        let is_new = put.mode() != PutMode::Set && self.catalog.find_topic(&put.topic).is_none();
+        let is_new = matches!(put.mode(), PutMode::Create | PutMode::Declare)
+            && self.catalog.find_topic(&put.topic).is_none();
+        if put.mode() == PutMode::Adopt && self.catalog.topic_named(&put.topic)?.has_had_a_group() {
+            return Err(Refusal::new(Code::Conflict, format!("topic {:?} has had a group", put.topic)));
+        }
         let default_group = self.checked_default_group(put)?;
         if is_new {
             self.create_topic(rows::Topic {
@@ -88,10 +100,17 @@ impl Engine {
                 self.rows.delete_prefix(Family::Index, keys::index(id, gone.number));
             }
             self.rows.put(Family::Meta, Meta::Topic(id).key(), &settings);
+            if settings.line_delay_ms != topic.settings.line_delay_ms {
+                self.timers.no_later_than(id, 0);
+            }
+            let has_other_limit = settings.max_bytes != topic.settings.max_bytes;
             topic.settings = settings;
             self.trims.no_later_than(id, now.tick);
+            if has_other_limit {
+                self.forward_anew_to(name, now.tick);
+            }
         }
-        let info = topic_info(topic, true);
+        let info = topic_info(self.catalog.topic_named(name)?, true);
         default_group.map(|group| self.put_group(&group, now)).transpose()?;
         Ok(Answer::Topics(wire::Topics { topics: vec![info] }))
     }
@@ -101,6 +120,9 @@ impl Engine {
         let Some(wanted) = &put.default_group else { return Ok(None) };
         let groups = self.catalog.find_topic(&put.topic).map(|topic| &topic.groups);
         let old = groups.and_then(|groups| self.catalog.get(*groups.get(DEFAULT_GROUP)?));
+        if put.mode() == PutMode::Set {
+            self.catalog.group_named(&put.topic, None)?;
+        }
         let count = groups.map_or(0, |groups| groups.len()) + usize::from(old.is_none());
         limits::at_most("the number of groups in the topic", count, limits::MAX_GROUPS)?;
         let old = old.map(|(_, group)| &group.settings);
@@ -134,12 +156,16 @@ impl Engine {
                 "`from` is for a new group; seek to move one that exists",
             ));
         }
+        if put.mode() == PutMode::Adopt {
+            return Err(Refusal::new(Code::Invalid, "only a topic can be adopted"));
+        }
         let id = match self.catalog.group_named(&put.topic, Some(&put.group)) {
             Err(refusal) if refusal.code() == Code::NotFound && put.mode() != PutMode::Set => self
                 .create_group(
                     &put.topic,
                     changed_group(&put.topic, default_group(&put.group), &wanted)?,
                     put.from,
+                    now,
                 )?,
             found => found?,
         };
@@ -154,10 +180,16 @@ impl Engine {
             }
             self.rows.put(Family::Meta, Meta::Group(id).key(), &settings);
             group.filter = Filter::of(&settings)?;
+            if (&settings.tags, &settings.filter) != (&group.settings.tags, &group.settings.filter) {
+                group.all_progress().for_each(|progress| progress.filter_anew(&mut self.rows));
+                group.counts.filter_changed = true;
+            }
+            self.looks.no_later_than(id.topic, now.tick);
             if settings.key_limit() > group.settings.key_limit() {
                 group.loosen();
-                group.save_counts(&mut self.rows);
             }
+            group.save_counts(&mut self.rows);
+            group.forwarding = Default::default();
             group.settings = settings;
             self.forwards.no_later_than(id, now.tick);
             self.rouse(id, now.tick);
@@ -171,6 +203,7 @@ impl Engine {
         topic: &str,
         settings: rows::Group,
         from: Option<wire::Position>,
+        now: Now,
     ) -> Result<GroupId, Refusal> {
         limits::name("group", &settings.name)?;
         let groups = self.catalog.find_topic(topic).map_or(0, |topic| topic.groups.len());
@@ -181,7 +214,9 @@ impl Engine {
         let id = GroupId { topic, number: self.next_number() };
         self.rows.put(Family::Meta, Meta::Group(id).key(), &settings);
         self.catalog.insert_group(id, settings);
-        let (_, group) = self.catalog.get_mut(id).expect("it was just made");
+        let (topic, group) = self.catalog.topic_and_group_mut(id).expect("it was just made");
+        topic.drop_outlooks(&mut self.rows);
+        self.looks.no_later_than(topic.id, now.tick);
         for (log, offset) in offsets.into_iter().filter(|&(_, offset)| offset > 0) {
             group.progress(log).jump(&mut self.rows, 0, offset);
         }
@@ -228,10 +263,13 @@ impl Engine {
         ids::delete_blocks(&mut self.rows, id)?;
         self.timers.set(id, None);
         self.trims.set(id, None);
+        self.looks.set(id, None);
+        self.troubles.forget(Owner::Topic(id));
         self.holding.remove(&id);
         self.rows.note_freed(self.catalog.topic_named(name)?.bytes());
         for group in self.catalog.remove_topic(id).into_iter().flat_map(|topic| topic.groups.into_values()) {
             self.waiters.wake_all(group);
+            self.troubles.forget(Owner::Group(group));
             self.retries.set(group, None);
         }
         // Or an open run would be written after the delete.
@@ -247,11 +285,17 @@ impl Engine {
         Ok(Answer::Deleted(wire::Deleted {}))
     }
 
-    pub(super) fn delete_group(&mut self, delete: &wire::DeleteGroup) -> Result<Answer, Refusal> {
+    pub(super) fn delete_group(&mut self, delete: &wire::DeleteGroup, now: Now) -> Result<Answer, Refusal> {
         let id = self.catalog.group_named(&delete.topic, Some(&delete.group))?;
         // A guess at the size of its dead letters' copies.
         self.rows.note_freed(self.catalog.get(id).map_or(0, |(_, group)| 4096 * group.counts.dead));
         self.catalog.remove_group(id);
+        if let Some(topic) = self.catalog.topic_mut(id.topic) {
+            topic.settings.has_lost_a_group = true;
+            self.rows.put(Family::Meta, Meta::Topic(topic.id).key(), &topic.settings);
+        }
+        self.looks.no_later_than(id.topic, now.tick);
+        self.troubles.forget(Owner::Group(id));
         self.waiters.wake_all(id);
         self.retries.set(id, None);
         self.rows.delete_prefix(Family::Meta, Meta::Group(id).key());
@@ -261,6 +305,12 @@ impl Engine {
         self.rows.delete_prefix(Family::Keys, keys::group_keys(id));
         Ok(Answer::Deleted(wire::Deleted {}))
     }
+}
+
+/// For a consumer that has used the topic, or this group of it.
+pub fn was_deleted(topic: &str, group: Option<&str>) -> Refusal {
+    let group = group.map(|group| format!("group {} of ", quoted(group))).unwrap_or_default();
+    Refusal::new(Code::NotFound, format!("{group}topic {} was deleted", quoted(topic)))
 }
 
 fn exists_otherwise(topic: &str) -> Refusal {

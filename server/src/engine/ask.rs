@@ -10,7 +10,7 @@ use popq_protocol::{
     wire::{self, Refusal, reply::Answer},
 };
 
-use super::{Engine, Now, Tick, pending};
+use super::{Engine, Now, Tick, admin::was_deleted, pending};
 use crate::store::{
     StoreError,
     keys::{Timers, TopicId},
@@ -29,6 +29,10 @@ impl Engine {
             limits::MAX_DECISIONS as u64,
         )?;
         let after = limits::resolve_after(ask.after_ms)?;
+        let serial = self.catalog.find_topic(&ask.topic).map(|topic| topic.id.0);
+        if ask.topic_serial.is_some() && ask.topic_serial != serial {
+            return Err(was_deleted(&ask.topic, None));
+        }
         self.make_missing_topics([ask.topic.as_str()].into_iter())?;
         let topic = self.catalog.topic_named(&ask.topic)?.id;
         let asked = self.take_overdue(topic, after, ask.max as usize, now.tick);
@@ -49,7 +53,8 @@ impl Engine {
             let mut firsts = Vec::new();
             for (order, wait) in [(Timers::Unasked, after), (Timers::Asked, Duration::ZERO)] {
                 let first = held.first(&self.rows, order)?;
-                firsts.extend(first.map(|Timer { time, id }| (Tick::from_micros(time) + wait, order, id)));
+                firsts
+                    .extend(first.map(|Timer { time, id, .. }| (Tick::from_micros(time) + wait, order, id)));
             }
             let first = firsts.into_iter().min_by_key(|&(due, ..)| due);
             let Some((_, order, id)) =
@@ -57,7 +62,8 @@ impl Engine {
             else {
                 // A message that is held from now on is overdue no sooner than `after`.
                 let next_in = first.map_or(after, |(due, ..)| due.since(now).min(after));
-                return Ok(wire::Asked { messages, next_in_ms: next_in.as_micros().div_ceil(1000) as u64 });
+                let next_in_ms = next_in.as_micros().div_ceil(1000) as u64;
+                return Ok(wire::Asked { messages, next_in_ms, topic_serial: Some(topic.0) });
             };
             let found = pending::state(&self.rows, topic, id).and_then(|state| {
                 let both = state.zip(pending::message(&self.rows, topic, id)?);

@@ -8,8 +8,8 @@ use popq_protocol::{
 };
 
 use super::{
-    Run, filter::Filter, ids::Ids, leases::Checkpoint, pending::PendingMessages, per_key::LeasedKeys,
-    progress::Progress,
+    Run, filter::Filter, ids::Ids, leases::Checkpoint, outlook::Outlook, pending::PendingMessages,
+    per_key::LeasedKeys, progress::Progress,
 };
 use crate::store::{
     Family, RowQueue, Rows,
@@ -32,6 +32,8 @@ pub struct Topic {
     pub extents: BTreeMap<LogId, Extent>,
     /// The queue that got the last message without a key.
     last_queue: u32,
+    /// When its last message became ready. After a load it may be later than that.
+    pub last_ready_ms: u64,
     pub ids: Ids,
     pub pending: PendingMessages,
     pub groups: BTreeMap<String, GroupId>,
@@ -41,6 +43,8 @@ pub struct Topic {
 pub struct Extent {
     pub head: rows::Head,
     pub tail: rows::Tail,
+    /// Only while the topic has no group.
+    pub outlook: Outlook,
 }
 
 pub struct Group {
@@ -54,8 +58,8 @@ pub struct Group {
     pub leased: LeasedKeys,
     progress: BTreeMap<LogId, Progress>,
     pub retries: RowQueue<rows::Retry>,
-    /// No dead letter that can be forwarded has a lesser id, so a scan from here crosses few tombstones.
-    pub forward_from: u64,
+    pub expiries: RowQueue<rows::Expiry>,
+    pub forwarding: super::forward::Forwarding,
 }
 
 /// Messages without a key go to the queues in turn, in equal stretches: that keeps runs long.
@@ -69,7 +73,8 @@ impl Catalog {
         self.names.insert(settings.name.clone(), id);
         let (extents, groups, ids) = Default::default();
         let (last_queue, pending) = (settings.queues - 1, PendingMessages::new(id));
-        self.topics.insert(id, Topic { id, settings, extents, last_queue, ids, pending, groups });
+        self.topics
+            .insert(id, Topic { id, settings, extents, last_queue, last_ready_ms: 0, ids, pending, groups });
     }
 
     /// `None` if its topic does not exist, or its filter is not valid.
@@ -87,7 +92,8 @@ impl Catalog {
                 leased: LeasedKeys::default(),
                 progress: BTreeMap::new(),
                 retries: RowQueue::default(),
-                forward_from: 0,
+                expiries: RowQueue::default(),
+                forwarding: Default::default(),
             },
         );
         Some(())
@@ -180,6 +186,10 @@ impl Topic {
         self.extents.get(&log).map_or(0, |extent| extent.tail.offset)
     }
 
+    pub fn has_had_a_group(&self) -> bool {
+        !self.groups.is_empty() || self.settings.has_lost_a_group
+    }
+
     pub fn has_trimmed(&self, span: rows::Span) -> bool {
         span.offset < self.head(span.log())
     }
@@ -257,12 +267,16 @@ pub fn no_such_group<'a>(
 }
 
 impl Group {
-    /// The messages that a pop could take from one queue, or from all.
+    /// The messages that a pop could examine in one queue, or in all. Some it may then pass over.
     pub fn ready(&self, topic: &Topic, only: Option<QueueId>) -> u64 {
         topic
             .logs(only)
             .map(|(log, tail)| self.progress.get(&log).map_or(tail, |progress| progress.ready(tail)))
             .sum()
+    }
+
+    pub fn all_progress(&mut self) -> impl Iterator<Item = &mut Progress> {
+        self.progress.values_mut()
     }
 
     pub fn progress(&mut self, log: LogId) -> &mut Progress {
@@ -284,10 +298,10 @@ impl Group {
 
     /// Forgets its leases, retries and keys, whose rows the caller deletes.
     pub fn start_afresh(&mut self, next_checkpoint: u64) {
-        (self.in_flight, self.leased, self.retries) = Default::default();
+        (self.in_flight, self.leased, self.retries, self.expiries) = Default::default();
         let counts = &mut self.counts;
         (counts.retrying, counts.blocked, counts.key_rows, counts.loosen_from) = Default::default();
-        counts.seek_fence = next_checkpoint;
+        (counts.seek_fence, counts.filter_changed) = (next_checkpoint, false);
     }
 
     pub fn has_passed_any(&self) -> bool {

@@ -123,6 +123,8 @@ impl Heads<'_> {
             if is_redriven {
                 progress.take_redriven(self.rows, false)
             } else {
+                // Whether they are on the tally cannot be told any more, so it is made anew.
+                drop(progress.take_outlook());
                 progress.take(self.rows, count)
             }
             self.group.counts.damaged += u64::from(count);

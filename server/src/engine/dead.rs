@@ -9,13 +9,14 @@ use popq_protocol::{
 
 use super::{
     Engine, Now, Response, Run, Unread,
-    catalog::Group,
+    catalog::{Group, Topic},
+    look_ahead::LOOK_WITHIN,
     unread::{Form, Picks},
 };
 use crate::store::{
     Family, Rows, StoreError,
     keys::{self, GroupId, RequestId},
-    rows::{self, DeadLetter, Redrive, Span},
+    rows::{self, DeadLetter, Redrive, RemovedLetter, Span},
 };
 
 /// The most letters that one page looks at. Small in tests, so that the simulator meets pages.
@@ -25,6 +26,7 @@ const PAGE_ROWS: usize = if cfg!(test) { 8 } else { 1024 };
 struct Page {
     letters: Vec<(u64, DeadLetter)>,
     rest: DeadCursor,
+    as_of: u64,
 }
 
 impl Group {
@@ -37,8 +39,11 @@ impl Group {
         error: &str,
         now: Now,
     ) -> Result<(), StoreError> {
-        let (origin, key) = (run.origin(span.offset)?, run.steering(span.offset)?.key);
+        let (origin, rows::Steering { key, ttl_ms, .. }) =
+            (run.origin(span.offset)?, run.steering(span.offset)?);
         let letter = DeadLetter {
+            number: self.counts.deaths + 1,
+            ttl_ms,
             span,
             error: error.to_owned(),
             died_at_ms: now.wall_ms,
@@ -51,12 +56,30 @@ impl Group {
         rows.put(Family::Dead, keys::dead_letter(self.id, origin.id), &letter);
         rows.put(Family::Dead, place, &());
         self.counts.dead += u64::from(is_new);
-        self.forward_from = self.forward_from.min(origin.id);
+        self.counts.deaths += 1;
+        self.forwarding.add(origin.id);
         Ok(())
     }
 
-    /// Its message is left as it is. The caller saves the counts.
-    pub fn remove_letter(&mut self, rows: &mut Rows, id: u64, span: Span) {
+    /// The letter is moved or purged, which `removed` tells look-ups. The caller saves the counts.
+    pub fn end_letter(
+        &mut self,
+        rows: &mut Rows,
+        topic: &Topic,
+        id: u64,
+        span: Span,
+        removed: &RemovedLetter,
+    ) {
+        self.remove_letter(rows, id, span);
+        self.drop_copy(rows, topic, span);
+        if !topic.has_trimmed(span) {
+            rows.put(Family::Dead, keys::removed_letter(self.id, span.log(), span.offset), removed);
+            self.counts.has_removed_letters = true;
+        }
+    }
+
+    /// Its message is left as it is.
+    fn remove_letter(&mut self, rows: &mut Rows, id: u64, span: Span) {
         rows.delete(Family::Dead, keys::dead_letter(self.id, id));
         rows.delete(Family::Dead, keys::dead_place(self.id, span.log(), span.offset));
         self.counts.dead -= 1;
@@ -92,6 +115,8 @@ impl Engine {
         let end = self.catalog.topic_named(&dead.topic)?.ids.bound(&self.state);
         let DeadCursor { start, end } = dead.cursor.unwrap_or(DeadCursor { start: 0, end });
 
+        let as_of = dead.as_of.or(self.catalog.get(group).map(|(_, group)| group.counts.deaths)).unwrap_or(0);
+
         let mut seen: Vec<(u64, Option<DeadLetter>)> = Vec::new();
         if dead.ids.is_empty() {
             let range = keys::dead_letter(group, start)..keys::dead_letter(group, end);
@@ -113,7 +138,7 @@ impl Engine {
         let letters = seen
             .into_iter()
             .filter_map(|(id, letter)| Some((id, letter.filter(|letter| is_chosen(dead, letter))?)));
-        let mut page = Page { letters: letters.collect(), rest: DeadCursor { start, end } };
+        let mut page = Page { letters: letters.collect(), rest: DeadCursor { start, end }, as_of };
         page.keep(dead.max as usize);
         Ok((group, page))
     }
@@ -137,8 +162,9 @@ impl Engine {
 
     /// The letters whose messages are under way again, by a seek. A redrive must not double those,
     /// nor leave them to the replay, which may find them expired.
-    fn replayed(&mut self, id: GroupId, page: &Page) -> Result<BTreeSet<u64>, StoreError> {
+    fn replayed(&mut self, id: GroupId, page: &Page) -> Result<BTreeSet<u64>, Refusal> {
         let (_, group) = self.catalog.get_mut(id).expect("it was just found");
+        group.check_no_seek_is_counting()?;
         let mut replayed = BTreeSet::new();
         if group.counts.seek_fence > 0 {
             let leases = self.leases.of_group(group).flat_map(|checkpoint| checkpoint.held());
@@ -168,28 +194,34 @@ impl Engine {
         }
         let (topic, group) = self.catalog.topic_and_group_mut(id).expect("it was just found");
         for (message, letter) in &page.letters {
-            group.remove_letter(&mut self.rows, *message, letter.span);
             if action == DeadAction::Purge {
-                group.drop_copy(&mut self.rows, topic, letter.span);
+                group.end_letter(&mut self.rows, topic, *message, letter.span, &RemovedLetter::default());
             } else {
+                group.remove_letter(&mut self.rows, *message, letter.span);
                 // The turn that a message sent now would get: behind all that is ready.
                 let order = topic.ids.take(1, topic.id, &mut self.state, &mut self.rows);
                 let span = Span { attempt: 1, revives: 0, fresh: true, ..letter.span };
                 group
                     .progress(span.log())
                     .redrive(&mut self.rows, Redrive { span, order, at_ms: now.wall_ms });
+                if let Some(ttl_ms) = letter.ttl_ms {
+                    group.expire_at(&mut self.rows, span, order, now.wall_ms.saturating_add(ttl_ms));
+                }
             }
         }
         group.save_counts(&mut self.rows);
         self.rouse(id, now.tick);
+        self.forwards.no_later_than(id, now.tick);
+        self.looks.no_later_than(id.topic, now.tick + LOOK_WITHIN);
         let letters =
             page.letters.iter().map(|&(id, _)| wire::DeadLetter { id, ..Default::default() }).collect();
-        Ok(Answer::DeadPage(wire::DeadPage { letters, next: page.next() }))
+        Ok(Answer::DeadPage(wire::DeadPage { letters, next: page.next(), as_of: Some(page.as_of) }))
     }
 }
 
 fn is_chosen(dead: &wire::Dead, letter: &DeadLetter) -> bool {
     dead.error.as_ref().is_none_or(|part| letter.error.contains(part))
+        && dead.as_of.is_none_or(|as_of| letter.number <= as_of)
         && (dead.key.is_none() || dead.key == letter.key)
         && (dead.since_ms.unwrap_or(0)..dead.until_ms.unwrap_or(u64::MAX)).contains(&letter.died_at_ms)
 }
@@ -215,6 +247,10 @@ impl Page {
             died_at_ms,
             message: None,
         };
-        wire::DeadPage { next: self.next(), letters: self.letters.into_iter().map(letter).collect() }
+        wire::DeadPage {
+            next: self.next(),
+            as_of: Some(self.as_of),
+            letters: self.letters.into_iter().map(letter).collect(),
+        }
     }
 }

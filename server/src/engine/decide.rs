@@ -50,9 +50,10 @@ impl Engine {
         let all: Vec<_> = page.iter().filter_map(|(key, _)| keys::last_number(key)).collect();
         let mut ids = Vec::new();
         for &id in &all {
-            if !matches!(action, Action::Commit(_))
-                || pending::state(&self.rows, topic, id)?.is_some_and(|state| state.is_held())
-            {
+            let is_chosen = |state: Pending| {
+                if let Action::Commit(_) = action { state.is_held() } else { !state.unscheduled }
+            };
+            if pending::state(&self.rows, topic, id)?.is_some_and(is_chosen) {
                 ids.push(id);
             }
         }
@@ -72,6 +73,7 @@ impl Engine {
         let due_ms =
             |wanted: Option<u64>| wanted.filter(|&due_ms| due_ms > now.wall_ms).or(Some(now.over_ms()));
         match action {
+            _ if old.unscheduled => return Ok(Status::TooLate),
             Action::Cancel(cancel) if cancel.unless_committed && old.committed => return Ok(Status::TooLate),
             Action::Cancel(_) => {
                 if let Some(key) = old.dedup_id.as_ref().map(|dedup_id| keys::dedup_mark(topic_id, dedup_id))
@@ -90,7 +92,8 @@ impl Engine {
             }
             Action::Commit(_) => return Ok(if old.committed { Status::Ok } else { Status::NotFound }),
             Action::Reschedule(due) => {
-                let new = Pending { due_ms: due_ms(Some(now.due_ms(due))), ..old.clone() };
+                let new =
+                    Pending { due_ms: due_ms(Some(now.due_ms(due))), in_line_since_ms: None, ..old.clone() };
                 topic.pending.change(&mut self.rows, id, &old, &new);
             }
         }

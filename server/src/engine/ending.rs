@@ -66,6 +66,7 @@ impl Engine {
     /// Stores a checkpoint, and sends on each message whose lease has `ended`.
     pub(super) fn finish(&mut self, checkpoint: Checkpoint, ended: Vec<(Unleased, Ending)>, now: Now) {
         let (id, owner) = (checkpoint.group, self.catalog.owner(&checkpoint));
+        let defers_death = checkpoint.defers_death;
         self.leases.store(checkpoint, &mut self.rows, &mut self.forget);
         let Some((topic, group)) = owner.filter(|_| !ended.is_empty()) else { return };
         group.in_flight -= ended.len() as u64;
@@ -75,7 +76,13 @@ impl Engine {
             group.counts.revived += u64::from(ending.outcome() == Outcome::Revived);
             group.counts.failed +=
                 u64::from(matches!(ending, Ending::Nacked { .. } | Ending::Rejected { .. }));
-            let (mut returns, dies) = ending.fate(span, &group.settings, self.state.epoch);
+            let (mut returns, mut dies) = ending.fate(span, &group.settings, self.state.epoch);
+            if let Some(back) = returns
+                .as_mut()
+                .filter(|_| dies && defers_death && !matches!(ending, Ending::Rejected { .. }))
+            {
+                (back.span.spent, back.delay, dies) = (true, Duration::ZERO, false);
+            }
             if returns.is_none() {
                 group.count_acked(&mut self.rows, &mut self.forget, topic, span, key.as_deref(), now.tick);
             }

@@ -8,7 +8,7 @@ use popq_protocol::{
     wire::{self, Code, Refusal},
 };
 
-use super::{Engine, Query, Response, Run, damage, index, pending, query::PAGE_ROWS};
+use super::{Engine, Query, Response, Run, clock_steps, damage, index, pending, query::PAGE_ROWS};
 use crate::store::{
     Family, Rows, StoreError,
     keys::{self, LogId, QueueId, RunId, Timers, TopicId},
@@ -108,8 +108,8 @@ impl Search {
         let next = if self.find.scheduled || self.find.held {
             page.fill_from_pending()?
         } else {
-            let turns = self.turns(rows)?;
-            match self.index() {
+            let (turns, next_stretch) = self.turns(rows)?;
+            let next = match self.index() {
                 Some((number, value)) if number <= turns.start => {
                     page.fill_from_index(number, value, turns)?
                 }
@@ -118,7 +118,8 @@ impl Search {
                     page.fill_from_logs(turns.start..number)?.or(Some(number))
                 }
                 _ => page.fill_from_logs(turns)?,
-            }
+            };
+            next.or(next_stretch)
         };
         Ok(wire::Found { messages: page.messages, next: next.map(|next| next.to_be_bytes().to_vec().into()) })
     }
@@ -132,30 +133,23 @@ impl Search {
         self.find.key.as_deref().map(|key| (index::KEYS, key)).or_else(|| of_properties.min())
     }
 
-    /// Those that the times asked for may lie in.
-    fn turns(&self, rows: &Rows) -> Result<Range<u64>, StoreError> {
-        let mut turns = self.start..u64::MAX;
-        if let Some(since_ms) = self.find.since_ms.filter(|_| self.find.cursor.is_empty()) {
-            turns.start = self.first_commit_at(rows, since_ms)?;
+    /// Those that the times asked for may lie in, up to the next step of the clock, and the turn of that.
+    fn turns(&self, rows: &Rows) -> Result<(Range<u64>, Option<u64>), StoreError> {
+        if self.find.since_ms.is_none() && self.find.until_ms.is_none() {
+            return Ok((self.start..u64::MAX, None));
+        }
+        let stretch = clock_steps::stretch_from(rows, self.topic, self.start)?;
+        let first_commit_at =
+            |time_ms| clock_steps::first_commit_at(rows, self.topic, stretch.clone(), time_ms);
+        let mut turns = stretch.clone();
+        if let Some(since_ms) = self.find.since_ms {
+            turns.start = first_commit_at(since_ms)?;
         }
         if let Some(until_ms) = self.find.until_ms {
-            let last = index::placed_from(rows, self.topic, self.first_commit_at(rows, until_ms)?)?;
-            turns.end = last.map_or(u64::MAX, |(last_turn, _)| last_turn + 1);
+            let last = index::placed_from(rows, self.topic, first_commit_at(until_ms)?)?;
+            turns.end = last.map_or(u64::MAX, |(last_turn, _)| last_turn + 1).min(stretch.end);
         }
-        Ok(turns)
-    }
-
-    /// A turn before which every message became ready before `time_ms`.
-    fn first_commit_at(&self, rows: &Rows, time_ms: u64) -> Result<u64, StoreError> {
-        let (mut least, mut most) = (self.start, u64::MAX);
-        while least < most {
-            let middle = least.midpoint(most);
-            match index::placed_from(rows, self.topic, middle)? {
-                Some((last_turn, placed)) if placed.last_ms < time_ms => least = last_turn + 1,
-                _ => most = middle,
-            }
-        }
-        Ok(least)
+        Ok((turns, Some(stretch.end).filter(|&end| end < u64::MAX)))
     }
 
     fn wants_log(&self, log: LogId) -> bool {

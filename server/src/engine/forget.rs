@@ -80,13 +80,11 @@ impl Forget {
         self.next_sweep
     }
 
-    pub fn sweep(&mut self, rows: &mut Rows, now: Tick) {
-        if self.next_sweep.is_some_and(|due| due <= now) {
-            self.next_sweep = self.sweep_slice(rows, now).unwrap_or_else(|error| {
-                tracing::error!(%error, "cannot forget old requests and marks");
-                Some(now + Duration::from_secs(60))
-            });
-        }
+    /// `None` if no sweep is due.
+    pub fn sweep(&mut self, rows: &mut Rows, now: Tick) -> Option<Result<(), StoreError>> {
+        self.next_sweep.filter(|&due| due <= now)?;
+        self.next_sweep = Some(now + Duration::from_secs(60));
+        Some(self.sweep_slice(rows, now).map(|next| self.next_sweep = next))
     }
 
     /// Gives the time of the next sweep.

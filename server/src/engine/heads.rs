@@ -9,20 +9,23 @@ use super::{
     catalog::{Group, Topic},
     forget,
     log::Log,
+    outlook::Prospect,
     per_key::MessageKey,
     unread::Picks,
 };
 use crate::store::{
     Family, Rows, StoreError,
     keys::{self, LogId, QueueId},
-    rows::{Labels, Parked, Pass, Passed, Redrive, Span},
+    rows::{Parked, Pass, Passed, Redrive, Span},
 };
 
 /// The most messages that one pop parks, skips and expires. Small in tests, so that the simulator meets it.
 pub const SET_ASIDE: u32 = if cfg!(test) { 16 } else { 4096 };
 
 /// This many steps of a filter count as one of those.
-const FILTER_STEPS: usize = 4096;
+pub const FILTER_STEPS: usize = 4096;
+
+const NEVER_ACKED: &str = "it was received as often as its queue allows, and never deleted";
 
 /// The first ready messages of a group's logs.
 pub struct Heads<'a> {
@@ -39,6 +42,8 @@ pub struct Head {
     redriven: Option<Redrive>,
     /// The turn of the first redriven message, if that is behind these.
     interrupted_at: u64,
+    /// If the group has never examined these: the offset before which they are on its outlook's tally.
+    tallied_to: Option<u64>,
 }
 
 /// What a pop has taken.
@@ -48,6 +53,8 @@ pub struct Drawn {
     /// Of the picks that have one, by index.
     pub keys: Vec<(u16, MessageKey)>,
     pub set_aside: u32,
+    /// Whether it has made dead letters.
+    pub has_buried: bool,
     reply_is_full: bool,
     last_is_parked: bool,
     freed: Vec<Parked>,
@@ -59,6 +66,7 @@ enum Verdict {
     Lease,
     Park,
     PassOver(Pass),
+    Bury,
 }
 
 impl Head {
@@ -74,6 +82,10 @@ impl Head {
     pub fn ready_since_ms(&self) -> u64 {
         self.ready_at_ms(self.span.offset)
     }
+
+    pub fn is_unexamined(&self) -> bool {
+        self.tallied_to.is_some()
+    }
 }
 
 impl Drawn {
@@ -88,7 +100,7 @@ impl Drawn {
 
     /// Says how many fit.
     fn pick(&mut self, run: &Arc<Run>, span: Span) -> u32 {
-        let leased = Span { fresh: false, claims: false, ..span };
+        let leased = Span { fresh: false, claims: false, spent: false, ..span };
         let count = self.picks.add(run, leased, self.picks.count() as u16);
         self.reply_is_full = count < span.count;
         count
@@ -101,15 +113,22 @@ impl Heads<'_> {
         let redriven = progress.first_redriven(self.rows)?;
         let interrupted_at = redriven.map_or(u64::MAX, |redrive| redrive.order);
         if let Some(span) = progress.head(self.rows, self.topic.tail(log))? {
+            let tallied_to = (span.offset >= progress.cursor()).then(|| progress.outlook().end());
             let run = self.log.run_for(self.rows, self.topic, self.group.id, span)?;
             if run.entry(span.offset).turn < interrupted_at {
                 let count = (span.end().min(run.id.end) - span.offset) as u32;
-                return Ok(Some(Head { span: Span { count, ..span }, run, redriven: None, interrupted_at }));
+                return Ok(Some(Head {
+                    span: Span { count, ..span },
+                    run,
+                    redriven: None,
+                    interrupted_at,
+                    tallied_to,
+                }));
             }
         }
         let Some(Redrive { span, .. }) = redriven else { return Ok(None) };
         let run = self.log.run_for(self.rows, self.topic, self.group.id, span)?;
-        Ok(Some(Head { span, run, redriven, interrupted_at: u64::MAX }))
+        Ok(Some(Head { span, run, redriven, interrupted_at: u64::MAX, tallied_to: None }))
     }
 
     /// Takes up to `wanted` messages, by priority and then oldest first, as long as they fit a reply.
@@ -155,15 +174,16 @@ impl Heads<'_> {
         }
     }
 
-    /// Expires the ready messages that are past the group's `max_age`, with no pop. Says how many it looked at.
+    /// Expires the first ready messages of each log, as far as they are past their ttl or the group's
+    /// `max_age`, with no pop. Says how many it looked at.
     pub fn expire(&mut self, now: Now) -> Result<u32, StoreError> {
         let mut drawn = Drawn::default();
         for (log, _) in self.topic.logs(None) {
             while !drawn.is_cut_short()
                 && let Some(mut head) = self.of(log)?
-                && self.is_too_old(&head, head.span.offset, now)
+                && self.has_expired(&head, head.span.offset, now)
             {
-                let old = head.span.singles().take_while(|span| self.is_too_old(&head, span.offset, now));
+                let old = head.span.singles().take_while(|span| self.has_expired(&head, span.offset, now));
                 head.span.count = old.count() as u32;
                 let outcome = self.draw_from(&head, head.interrupted_at, u32::MAX, &mut drawn, now);
                 self.group.ready_freed(self.rows, std::mem::take(&mut drawn.freed));
@@ -172,6 +192,12 @@ impl Heads<'_> {
             }
         }
         Ok(drawn.set_aside)
+    }
+
+    fn has_expired(&self, head: &Head, offset: u64, now: Now) -> bool {
+        let ttl_ms = || head.run.steering(offset).ok()?.ttl_ms.filter(|_| head.span.fresh);
+        self.is_too_old(head, offset, now)
+            || ttl_ms().is_some_and(|ttl_ms| head.ready_at_ms(offset).saturating_add(ttl_ms) < now.wall_ms)
     }
 
     fn is_too_old(&self, head: &Head, offset: u64, now: Now) -> bool {
@@ -193,6 +219,7 @@ impl Heads<'_> {
         drawn.last_is_parked = false;
         if head.run.has_labels()
             || self.group.filter.is_some()
+            || head.span.spent
             || self.is_too_old(head, head.span.offset, now)
         {
             for span in spans {
@@ -206,9 +233,7 @@ impl Heads<'_> {
             let count = spans.take((wanted - drawn.picks.count()) as usize).count() as u32;
             taken = drawn.pick(&head.run, Span { count, ..head.span });
         }
-        if let Err(error) = self.note_passed(head, taken, std::mem::take(&mut drawn.passed)) {
-            tracing::error!(%error, "cannot note what a group has passed over");
-        }
+        self.note_passed(&head.run, Span { count: taken, ..head.span }, std::mem::take(&mut drawn.passed));
         let progress = self.group.progress(head.span.log());
         match taken {
             0 => {}
@@ -218,22 +243,24 @@ impl Heads<'_> {
         outcome
     }
 
-    /// For look-ups. A replay also undoes what was noted the time before.
-    fn note_passed(&mut self, head: &Head, taken: u32, passed: Vec<(u64, Pass)>) -> Result<(), StoreError> {
+    /// Notes for look-ups which of the `taken` messages were `passed` over. A replay also undoes what
+    /// was noted the time before.
+    pub fn note_passed(&mut self, run: &Run, taken: Span, passed: Vec<(u64, Pass)>) {
         let may_replay = self.group.counts.seek_fence > 0 && self.group.has_passed_any();
-        if head.run.id.keeper.is_some() || (passed.is_empty() && !may_replay) {
-            return Ok(());
+        if run.id.keeper.is_some() || (passed.is_empty() && !may_replay) {
+            return;
         }
-        let (key, offsets) =
-            (keys::passed(self.group.id, head.run.id.log, head.run.id.end), head.run.offsets());
-        let row: Option<Passed> = self.rows.get(Family::Dead, &key)?;
-        let Some(mut row) = row.or_else(|| passed.first().map(|_| Passed::default())) else { return Ok(()) };
+        let (key, offsets) = (keys::passed(self.group.id, run.id.log, run.id.end), run.offsets());
+        let row: Option<Passed> = match self.rows.get(Family::Dead, &key) {
+            Ok(row) => row,
+            Err(error) => return tracing::error!(%error, "cannot note what a group has passed over"),
+        };
+        let Some(mut row) = row.or_else(|| passed.first().map(|_| Passed::default())) else { return };
         row.passes.resize(offsets.clone().count(), Pass::None.into());
-        let all = Span { count: taken, ..head.span }.singles().map(|span| (span.offset, Pass::None));
+        let all = taken.singles().map(|span| (span.offset, Pass::None));
         all.chain(passed)
             .for_each(|(offset, pass)| row.passes[(offset - offsets.start) as usize] = pass.into());
         self.rows.put(Family::Dead, key, &row);
-        Ok(())
     }
 
     /// Every message with labels passes through here. If it does not fit the reply, nothing changes.
@@ -242,17 +269,18 @@ impl Heads<'_> {
         let (group, steering) = (&mut *self.group, head.run.steering(span.offset)?);
         let key = steering.key.as_deref();
         let mut state = key.map(|key| group.key_state(self.rows, key)).transpose()?;
-        let expires_at_ms = steering.ttl_ms.map(|ttl| head.ready_at_ms(span.offset).saturating_add(ttl));
-        let mut is_filtered = false;
-        if let Some(filter) = &group.filter {
-            let labels: Labels = head.run.labels(span.offset)?;
-            drawn.set_aside += (filter.effort(&labels) / FILTER_STEPS) as u32;
-            is_filtered = !filter.accepts(&labels);
-        }
-        let verdict = if is_filtered {
-            Verdict::PassOver(Pass::Filtered)
-        } else if is_too_old || (span.fresh && expires_at_ms.is_some_and(|at| at < now.wall_ms)) {
+        let (ready_at_ms, ttl_ms) = (head.ready_at_ms(span.offset), steering.ttl_ms.filter(|_| span.fresh));
+        let (prospect, steps) =
+            Prospect::of(&head.run, span.offset, ready_at_ms, ttl_ms, group.filter.as_ref())?;
+        drawn.set_aside += (steps / FILTER_STEPS) as u32;
+        let last_attempt =
+            Span { attempt: span.attempt.saturating_sub(1), claims: false, spent: false, ..span };
+        let verdict = if is_too_old || prospect.has_expired(now.wall_ms) {
             Verdict::PassOver(Pass::Expired)
+        } else if prospect.is_filtered {
+            Verdict::PassOver(Pass::Filtered)
+        } else if span.spent && last_attempt.is_last_attempt(group.settings.max_attempts) {
+            Verdict::Bury
         } else if let Some(key) = key.filter(|_| group.settings.marks_keys_done())
             && forget::mark(self.rows, &keys::done_mark(group.id, key), now.tick)?.is_some()
         {
@@ -279,6 +307,18 @@ impl Heads<'_> {
                 group.drop_copy(self.rows, self.topic, span);
                 drawn.passed.push((span.offset, pass));
             }
+            Verdict::Bury => {
+                group.bury(self.rows, &head.run, last_attempt, NEVER_ACKED, now)?;
+                drawn.has_buried = true;
+            }
+        }
+        if head.tallied_to.is_some_and(|end| span.offset < end) {
+            group.progress(span.log()).examine(span.offset, prospect);
+        }
+        match (prospect.expires_at_ms, &verdict) {
+            (Some(at_ms), Verdict::Park) => group.expire_at(self.rows, span, head.turn(span.offset), at_ms),
+            (Some(at_ms), _) if !head.is_unexamined() => group.cancel_expiry(self.rows, span, at_ms),
+            _ => {}
         }
         drawn.last_is_parked = matches!(verdict, Verdict::Park);
         drawn.set_aside += u32::from(!matches!(verdict, Verdict::Lease));

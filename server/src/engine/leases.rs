@@ -27,6 +27,8 @@ pub struct Checkpoint {
     pub group: GroupId,
     /// Who popped it.
     pub client: Arc<str>,
+    /// See [`Pop::defers_death`](popq_protocol::wire::Pop::defers_death).
+    pub defers_death: bool,
     leases: Vec<Lease>,
     /// When the revive scanner looks at it.
     due: Tick,
@@ -70,7 +72,16 @@ impl Checkpoint {
                 unstarted: false,
             }));
         }
-        Self { id, group, client, leases, due: deadline, deadlines_changed: true, outcomes_changed: false }
+        Self {
+            id,
+            group,
+            client,
+            defers_death: false,
+            leases,
+            due: deadline,
+            deadlines_changed: true,
+            outcomes_changed: false,
+        }
     }
 
     pub fn load(rows: &Rows, key: &[u8], row: &rows::Checkpoint) -> Result<Self, StoreError> {
@@ -91,7 +102,7 @@ impl Checkpoint {
             row.spans.iter().copied(),
             Tick::from_micros(*last_deadline),
         );
-        checkpoint.deadlines_changed = false;
+        (checkpoint.deadlines_changed, checkpoint.defers_death) = (false, row.defers_death);
         for (lease, &deadline) in checkpoint.leases.iter_mut().zip(&row.deadlines_us) {
             lease.deadline = Tick::from_micros(deadline);
         }
@@ -165,6 +176,7 @@ impl Checkpoint {
             deadlines_us,
             unstarted,
             client: self.client.to_string(),
+            defers_death: self.defers_death,
             keyed: self.leases.iter().any(|lease| lease.key.is_some()),
         }
     }

@@ -12,12 +12,13 @@ use super::{
     forget::Forget,
     leases::{Checkpoint, Leases},
     log::Log,
+    outlook::Outlook,
     revive::Grace,
     waiters::Waiters,
 };
 use crate::store::{
     Family, RowQueue, Rows, Space, Store, StoreError,
-    keys::{self, Meta},
+    keys::{self, CheckpointId, Meta},
     rows,
 };
 
@@ -66,16 +67,21 @@ impl Engine {
                 group.retries = RowQueue::stored(keys::retries(group.id));
                 retries.set(group.id, Some(Tick::ZERO));
             }
+            group.expiries = RowQueue::stored(keys::expiries(group.id));
             loosening.set(group.id, group.counts.loosen_from.as_ref().map(|_| Tick::ZERO));
         }
         let (mut trims, mut holding) = (Alarms::new(), std::collections::BTreeSet::new());
+        let mut looks = Alarms::new();
         for topic in catalog.topics_after("") {
+            looks.set(topic.id, (topic.sent() > 0).then_some(Tick::ZERO));
             timers.set(topic.id, (topic.pending.counts().scheduled > 0).then_some(0));
             holding.extend((topic.pending.counts().held > 0).then_some(topic.id));
             trims.set(topic.id, (topic.messages() > 0).then_some(Tick::ZERO));
         }
-        let (grace, forget, waiters) = (Grace::NONE, Forget::load(), Waiters::default());
-        let mut engine = Self {
+        let (now, next) = (Tick::from_micros(state.clock_us), CheckpointId(state.next_checkpoint));
+        let grace = Grace::at_start(rules.revive_grace, now, next, state.stalls.clone());
+        let (forget, waiters) = (Forget::load(), Waiters::default());
+        Ok(Self {
             sealed_checkpoints: state.next_checkpoint,
             confirmed_checkpoints: state.next_checkpoint,
             rules,
@@ -90,14 +96,14 @@ impl Engine {
             loosening,
             forwards,
             trims,
+            looks,
+            troubles: Default::default(),
             holding,
             effort: 0,
             space: Space::PLENTY,
             forget,
             waiters,
-        };
-        engine.grant_grace(engine.saved_clock());
-        Ok(engine)
+        })
     }
 }
 
@@ -111,6 +117,7 @@ pub fn load_catalog(rows: &Rows, random: u64) -> Result<(rows::State, Catalog), 
             "the topic's counts are impossible",
         ));
     }
+    catalog.tokens.epoch = state.epoch;
     Ok((state, catalog))
 }
 
@@ -169,10 +176,14 @@ fn load_meta(
         },
         Meta::TopicCounts(id) => catalog.topic_mut(id).ok_or_else(orphan)?.pending.restore(row(key, value)?),
         Meta::Tail(id, log) => {
-            catalog.topic_mut(id).ok_or_else(orphan)?.extents.entry(log).or_default().tail = row(key, value)?
+            let (topic, tail) = (catalog.topic_mut(id).ok_or_else(orphan)?, row::<rows::Tail>(key, value)?);
+            topic.last_ready_ms = topic.last_ready_ms.max(tail.last_ms);
+            topic.extents.entry(log).or_default().tail = tail;
         }
         Meta::Head(id, log) => {
-            catalog.topic_mut(id).ok_or_else(orphan)?.extents.entry(log).or_default().head = row(key, value)?
+            let extent = catalog.topic_mut(id).ok_or_else(orphan)?.extents.entry(log).or_default();
+            extent.head = row(key, value)?;
+            extent.outlook = Outlook::restore(extent.head.tally.take());
         }
         Meta::Group(id) => catalog.insert_group(id, row(key, value)?).ok_or_else(orphan)?,
         Meta::Counts(id) => catalog.get_mut(id).ok_or_else(orphan)?.1.counts = row(key, value)?,

@@ -55,6 +55,11 @@ impl Log {
         arrival: Arrival,
         message: &wire::MessageRef,
     ) {
+        if arrival.ready_at_ms < std::mem::replace(&mut topic.last_ready_ms, arrival.ready_at_ms) {
+            // No run and no row of the index may reach across the step.
+            self.close_runs(rows);
+            rows.put(Family::Index, keys::clock_step(topic.id, arrival.turn), &());
+        }
         if self.open.get(&(topic.id, log)).is_some_and(|run| !run.has_room_for(message)) {
             self.close_run(rows, topic.id, log);
         }

@@ -11,10 +11,12 @@ mod admin;
 mod alarms;
 mod ask;
 mod catalog;
+mod clock_steps;
 mod damage;
 mod dead;
 mod decide;
 mod ending;
+mod expiry;
 mod filter;
 mod find;
 mod forget;
@@ -25,6 +27,8 @@ mod index;
 mod leases;
 mod load;
 mod log;
+mod look_ahead;
+mod outlook;
 mod pending;
 mod per_key;
 mod pop;
@@ -48,8 +52,10 @@ mod stats;
 mod time;
 mod timers;
 mod tokens;
+mod troubles;
 mod unread;
 mod waiters;
+mod waiting;
 mod workers;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -64,7 +70,7 @@ pub use rights::{Caller, Right};
 pub use run::Run;
 pub use salvage::{Finding, Survey};
 pub use time::{Now, Tick};
-pub use tokens::{FIRST_TOKEN, Tokens};
+pub use tokens::{FIRST_TOKEN, PassId, Tokens};
 pub use unread::{Read, RunBodies, Unread};
 pub use waiters::WaiterId;
 
@@ -76,6 +82,8 @@ use crate::store::{
 
 /// While leases, backoffs, marks or holds run, the clock is saved this often. A crash lengthens them by no more than this.
 const SAVE_CLOCK_EVERY: Duration = Duration::from_secs(3);
+/// It is saved sooner after a start, so that time passes even for a broker that keeps crashing.
+const SAVE_CLOCK_IN_GRACE: Duration = Duration::from_millis(500);
 
 /// The settings of the broker that the rules depend on.
 #[derive(Clone, Debug)]
@@ -105,8 +113,8 @@ pub enum Response {
     Backup(wire::Backup),
     Cluster(wire::Cluster),
     SignIn,
-    /// Nothing is ready. The command's waiter is woken when something is.
-    Waiting,
+    /// Nothing is ready. The command's waiter is woken when something is, and then gets this answer.
+    Waiting(wire::Popped),
 }
 
 pub struct Engine {
@@ -130,6 +138,9 @@ pub struct Engine {
     forwards: Alarms<GroupId, Tick>,
     /// When each topic is next looked at for messages to trim.
     trims: Alarms<TopicId, Tick>,
+    /// When each topic's waiting messages are next looked at, for those that will not be delivered.
+    looks: Alarms<TopicId, Tick>,
+    troubles: troubles::Troubles,
     /// The topics that have held messages.
     holding: BTreeSet<TopicId>,
     space: Space,
@@ -141,8 +152,10 @@ pub struct Engine {
 
 impl Engine {
     pub fn apply(&mut self, command: Command, now: Now) -> Result<Response, Refusal> {
-        let Command { call, request, waiter, caller } = command;
+        let Command { mut call, request, waiter, caller } = command;
+        self.authenticate(&caller, now.tick)?;
         self.authorize(&caller, &call)?;
+        forward::origin::remove_from(&mut call);
         if !caller.makes_topics {
             self.require_topics(&call)?;
         }
@@ -161,16 +174,20 @@ impl Engine {
             Call::PutTopic(put) => self.once(request, |engine| engine.put_topic(&put, now))?,
             Call::PutGroup(put) => self.once(request, |engine| engine.put_group(&put, now))?,
             Call::DeleteTopic(delete) => self.once(request, |engine| engine.delete_topic(&delete.topic))?,
-            Call::DeleteGroup(delete) => self.once(request, |engine| engine.delete_group(&delete))?,
+            Call::DeleteGroup(delete) => self.once(request, |engine| engine.delete_group(&delete, now))?,
             Call::ListTopics(list) => self.list_topics(&list, &caller),
             Call::Workers(of) => self.workers(&of, now)?,
             Call::AckLate(ack) => self.once(request, |engine| engine.ack_late(&ack, now))?,
             Call::SignIn(_) => return Ok(Response::SignIn),
+            Call::SignOut(_) => self.sign_out(&caller, now.tick)?,
             Call::ListGroups(list) => self.list_groups(&list.topic)?,
             Call::Stats(stats) => self.stats(&stats, &caller, now)?,
             Call::Backup(backup) => return Ok(Response::Backup(backup)),
             Call::Cluster(cluster) => return Ok(Response::Cluster(cluster)),
-            Call::CreateToken(create) => self.once(request, |engine| engine.create_token(create, now))?,
+            Call::CreateToken(create) => {
+                self.once(request, |engine| engine.create_token(create, &caller, now))?
+            }
+            Call::ConfirmTokens(_) => self.once(request, |engine| Ok(engine.confirm_tokens()))?,
             Call::ListTokens(_) => self.list_tokens(),
             Call::RevokeToken(revoke) => self.once(request, |engine| engine.revoke_token(&revoke.name))?,
             Call::Hello(_) | Call::Ping(_) => {
@@ -203,7 +220,10 @@ impl Engine {
             self.loosen_keys(group, now.tick);
         }
         self.trim_topics(now);
-        self.forget.sweep(&mut self.rows, now.tick);
+        self.look_ahead(now);
+        if let Some(outcome) = self.forget.sweep(&mut self.rows, now.tick) {
+            self.report(troubles::Owner::Broker, troubles::Chore::Forgetting, &outcome);
+        }
         while let Some(group) = self.waiters.overdue(now.tick) {
             self.rouse(group, now.tick);
         }
@@ -218,6 +238,7 @@ impl Engine {
             self.loosening.next(),
             self.forwards.next(),
             self.trims.next(),
+            self.looks.next(),
             self.forget.next_sweep(),
             self.waiters.next_alarm(),
         ];
@@ -252,13 +273,15 @@ impl Engine {
     pub fn seal(&mut self, now: Tick) -> Option<Arc<Commit>> {
         self.log.close_runs(&mut self.rows);
         self.forget.close_lists(&mut self.rows, &mut self.state, now);
-        let save_clock = self.needs_clock() && now >= self.saved_clock() + SAVE_CLOCK_EVERY;
+        let every = if self.grace.lasts(now) { SAVE_CLOCK_IN_GRACE } else { SAVE_CLOCK_EVERY };
+        let save_clock = self.needs_clock() && now >= self.saved_clock() + every;
         if self.rows.open().is_empty() && !save_clock {
             return None;
         }
         self.state.commit += 1;
         self.sealed_checkpoints = self.state.next_checkpoint;
         self.state.clock_us = now.as_micros();
+        self.state.stalls = self.grace.stalls(now);
         self.rows.put(Family::Meta, Meta::State.key(), &self.state);
         Some(self.rows.seal(self.state.commit))
     }

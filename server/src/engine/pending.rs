@@ -9,11 +9,22 @@ use crate::store::{
     rows::{self, Pending, PendingMessage, Timer, TopicCounts},
 };
 
+const ORDERS: [Timers; 4] = [Timers::Due, Timers::Unasked, Timers::Asked, Timers::Line];
+
+/// Until when a new message waits outside the logs.
+#[derive(Clone, Copy, Default)]
+pub struct Wait {
+    pub due_ms: Option<u64>,
+    /// See [`Pending::unscheduled`].
+    pub unscheduled: bool,
+    pub in_line: bool,
+}
+
 pub struct PendingMessages {
     topic: TopicId,
     counts: TopicCounts,
-    /// Those of [`Timers::Due`], [`Timers::Unasked`] and [`Timers::Asked`].
-    orders: [RowQueue<Timer>; 3],
+    /// One for each of [`ORDERS`].
+    orders: [RowQueue<Timer>; ORDERS.len()],
     /// Since the last save: whether anything changed, and the earliest due time that was set.
     changed: bool,
     earliest_ms: Option<u64>,
@@ -29,6 +40,7 @@ impl Pending {
         match self.held_us {
             Some(since) if self.asks == 0 => (Timers::Unasked, since),
             Some(next) => (Timers::Asked, next),
+            None if self.in_line_since_ms.is_some() => (Timers::Line, 0),
             None => (Timers::Due, self.due_ms.unwrap_or(0)),
         }
     }
@@ -73,8 +85,7 @@ impl PendingMessages {
     }
 
     pub fn restore(&mut self, counts: TopicCounts) {
-        self.orders = [Timers::Due, Timers::Unasked, Timers::Asked]
-            .map(|order| RowQueue::stored(order.prefix(self.topic)));
+        self.orders = ORDERS.map(|order| RowQueue::stored(order.prefix(self.topic)));
         self.counts = counts;
     }
 
@@ -83,22 +94,40 @@ impl PendingMessages {
     }
 
     pub fn first(&mut self, rows: &Rows, order: Timers) -> Result<Option<Timer>, StoreError> {
-        Ok(self.orders[order as usize].first(rows)?.copied())
+        Ok(self.order(order).first(rows)?.copied())
     }
 
-    pub fn has_due(&mut self, rows: &Rows, now: Now) -> bool {
-        self.first(rows, Timers::Due)
-            .is_ok_and(|first| first.is_some_and(|first| first.time <= now.over_ms()))
+    /// The scheduled message that becomes ready next, with the time at which it does.
+    pub fn next_due(
+        &mut self,
+        rows: &Rows,
+        line_delay_ms: Option<u64>,
+    ) -> Result<Option<(Timers, Timer)>, StoreError> {
+        let in_line = self.first(rows, Timers::Line)?.map(|timer| {
+            let latest =
+                timer.in_line_since_ms.zip(line_delay_ms).map(|(since, delay)| since.saturating_add(delay));
+            (Timers::Line, Timer { time: timer.time.min(latest.unwrap_or(u64::MAX)), ..timer })
+        });
+        let firsts =
+            self.first(rows, Timers::Due)?.map(|timer| (Timers::Due, timer)).into_iter().chain(in_line);
+        Ok(firsts.min_by_key(|(_, timer)| (timer.time, timer.id)))
+    }
+
+    /// If that cannot be read, it counts as true, which only delays a message.
+    pub fn has_line(&mut self, rows: &Rows) -> bool {
+        self.counts.scheduled > 0 && !matches!(self.first(rows, Timers::Line), Ok(None))
     }
 
     /// Takes the first out of its order, and leaves its other rows: they are damaged.
     pub fn pass_over_first(&mut self, rows: &mut Rows, order: Timers) {
-        self.orders[order as usize].pop_first(rows);
+        self.order(order).pop_first(rows);
     }
 
-    pub fn add(&mut self, rows: &mut Rows, id: u64, message: wire::Message, due_ms: Option<u64>, now: Now) {
+    pub fn add(&mut self, rows: &mut Rows, id: u64, message: wire::Message, wait: Wait, now: Now) {
         let state = Pending {
-            due_ms,
+            due_ms: wait.due_ms,
+            unscheduled: wait.unscheduled,
+            in_line_since_ms: wait.in_line.then_some(now.wall_ms),
             held_us: message.hold.then_some(now.tick.as_micros()),
             key: message.key.clone(),
             dedup_id: message.dedup_id.clone(),
@@ -146,9 +175,16 @@ impl PendingMessages {
         self.earliest_ms.take()
     }
 
+    fn order(&mut self, order: Timers) -> &mut RowQueue<Timer> {
+        &mut self.orders[ORDERS.iter().position(|&each| each == order).unwrap_or_default()]
+    }
+
     fn enter(&mut self, rows: &mut Rows, id: u64, state: &Pending) {
         let (order, time) = state.place();
-        self.orders[order as usize].push(rows, order.at(self.topic, time, id), Timer { time, id });
+        let (key, in_line_since_ms) = (order.at(self.topic, time, id), state.in_line_since_ms);
+        // The line is in order of id, so its keys hold no time.
+        let time = state.due_ms.filter(|_| order == Timers::Line).unwrap_or(time);
+        self.order(order).push(rows, key, Timer { time, id, in_line_since_ms });
         rows.put(Family::Pending, Timers::States.of(self.topic, id), state);
         if state.is_held() {
             rows.put(Family::Timers, Timers::Held.of(self.topic, id), &());
@@ -162,7 +198,12 @@ impl PendingMessages {
 
     fn leave(&mut self, rows: &mut Rows, id: u64, state: &Pending) {
         let (order, time) = state.place();
-        self.orders[order as usize].remove(rows, order.at(self.topic, time, id));
+        let key = order.at(self.topic, time, id);
+        self.order(order).remove(rows, key);
+        if order == Timers::Line {
+            // The next in line may be overdue.
+            self.earliest_ms = Some(0);
+        }
         if state.is_held() {
             rows.delete(Family::Timers, Timers::Held.of(self.topic, id));
             self.counts.held -= 1;

@@ -9,7 +9,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use popq_protocol::wire::KeyMode;
 
-use super::{Engine, Tick, catalog::Group, damage};
+use super::{
+    Engine, Tick,
+    catalog::Group,
+    damage,
+    troubles::{Chore, Owner},
+};
 use crate::store::{
     Family, Rows, StoreError,
     keys::{self, GroupId},
@@ -82,6 +87,16 @@ impl KeyState<'_> {
                 (line.claims, self.changed) = (0, true);
             }
         }
+    }
+
+    /// A parked message leaves the line, wherever in it it stood.
+    pub fn leave_line(&mut self, priority: u32, turn: u64) {
+        let line = self.line(priority);
+        if line.stragglers > 0 && turn < line.resume_turn {
+            line.stragglers -= 1;
+            line.from_turn = if line.stragglers == 0 { line.resume_turn } else { line.from_turn };
+        }
+        line.parked = line.parked.saturating_sub(1);
     }
 
     /// The message is leased, parked or dropped.
@@ -313,8 +328,8 @@ impl Engine {
         group.ready_freed(&mut self.rows, freed);
         group.save_counts(&mut self.rows);
         self.rouse(id, now);
-        if let Err(error) = outcome {
-            tracing::error!(%error, "cannot read a group's keys");
+        self.report(Owner::Group(id), Chore::Unblocking, &outcome);
+        if outcome.is_err() {
             self.loosening.set(id, Some(now + Duration::from_secs(10)));
         }
     }

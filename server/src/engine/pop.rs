@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use popq_protocol::{
-    DEFAULT_GROUP, limits,
+    limits,
     wire::{self, Code, Refusal, reply::Answer},
 };
 
@@ -12,6 +12,7 @@ use super::{
     catalog::Group,
     heads::Heads,
     leases::Checkpoint,
+    look_ahead::LOOK_WITHIN,
     unread::{Form, Picks},
 };
 use crate::store::keys::{CheckpointId, QueueId, RequestId};
@@ -32,13 +33,21 @@ impl Engine {
             return self.pop_again(pop, first, now);
         }
         let only = self.queue_for_pop(pop)?;
-        let id = self.group_for_pop(&pop.topic, pop.group.as_deref().unwrap_or(DEFAULT_GROUP))?;
+        let id = self.group_for_pop(pop, now)?;
+        let group_serial = Some(id.number);
+        let again = wire::Popped { group_serial, ..wire::Popped::pop_again() };
         let (topic, group) = self.catalog.get_mut(id).expect("it was just found or made");
 
         let wanted = group.room().min(pop.max.into()) as u32;
         let drawn =
             Heads { rows: &mut self.rows, log: &mut self.log, topic, group }.draw(only, wanted, now)?;
         self.effort += drawn.set_aside;
+        if drawn.has_buried {
+            self.forwards.no_later_than(id, now.tick);
+        }
+        if drawn.set_aside > 0 {
+            self.looks.no_later_than(id.topic, now.tick + LOOK_WITHIN);
+        }
         let (cut_short, picks) = (drawn.is_cut_short(), drawn.picks);
         let more = group.ready(topic, only) > 0;
         let response = match waiter {
@@ -53,21 +62,22 @@ impl Engine {
                 let mut checkpoint =
                     Checkpoint::new(CheckpointId(fence), id, client, picks.spans(), now.tick + invisible);
                 drawn.keys.into_iter().for_each(|(index, key)| checkpoint.set_key(index, key));
+                checkpoint.defers_death = pop.defers_death;
                 if pop.isolates {
                     checkpoint.await_start_of_suspects(max_attempts);
                 }
                 self.leases.store(checkpoint, &mut self.rows, &mut self.forget);
-                let popped = wire::Popped { fence, more, max_attempts, ..Default::default() };
+                let popped = wire::Popped { fence, more, max_attempts, group_serial, ..Default::default() };
                 self.remember(request, Answer::Popped(popped.clone()));
                 self.deliver(pop, popped, picks, invisible, now)
             }
-            _ if cut_short => Response::Answer(Answer::Popped(wire::Popped::pop_again())),
+            _ if cut_short => Response::Answer(Answer::Popped(again)),
             Some(waiter) => {
                 self.waiters.join(waiter, id, only, pop.max, client);
-                Response::Waiting
+                Response::Waiting(again)
             }
             None if more && !group.settings.paused => return Err(full(group)),
-            None => Response::Answer(Answer::Popped(wire::Popped::default())),
+            None => Response::Answer(Answer::Popped(wire::Popped { group_serial, ..Default::default() })),
         };
         self.waiters.arrived(id, only, pop.max);
         self.rouse(id, now.tick);
@@ -89,14 +99,15 @@ impl Engine {
         let live =
             self.leases.get(id).and_then(|checkpoint| Some((checkpoint, self.catalog.owner(checkpoint)?.0)));
         let Some((checkpoint, topic)) = live else {
-            return Ok(Response::Answer(Answer::Popped(wire::Popped::pop_again())));
+            let again = wire::Popped { group_serial: first.group_serial, ..wire::Popped::pop_again() };
+            return Ok(Response::Answer(Answer::Popped(again)));
         };
         let mut picks = Picks::default();
         for (index, lease) in checkpoint.held() {
             let run = self.log.run_for(&mut self.rows, topic, checkpoint.group, lease.span);
             picks.add(&run.map_err(|error| Refusal::from(error).maybe_applied())?, lease.span, index);
         }
-        let safe_until = checkpoint.earliest_deadline().max(self.grace.protects(id, now.tick));
+        let safe_until = checkpoint.earliest_deadline().map(|deadline| self.grace.end_of(id, deadline));
         Ok(self.deliver(
             pop,
             wire::Popped { more: true, ..first },

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::outlook::{Outlook, Prospect};
 use crate::store::{
     Family, Key, RowQueue, Rows, StoreError,
     keys::{self, GroupId, LogId, Meta},
-    rows::{self, Aside, Cursor, Jump, Redrive, Span, Waits},
+    rows::{self, Aside, Cursor, Jump, Leftovers, Redrive, Span, Waits},
 };
 
 /// Look-ups can explain this many of the latest jumps.
@@ -21,6 +22,17 @@ pub struct Progress {
     redriven: RowQueue<Redrive>,
     /// No message before this is set aside, so a scan from here crosses few tombstones.
     aside_from: u64,
+    outlook: Outlook,
+}
+
+/// What a seek must know of one log before it changes anything.
+pub struct Plan {
+    /// The offset of the first message that is not finished.
+    pub unfinished: u64,
+    pub head: u64,
+    pub to: u64,
+    /// The unfinished messages before `to` that have no row among the [`Leftovers`].
+    pub passed: [Range<u64>; 2],
 }
 
 impl Progress {
@@ -32,17 +44,67 @@ impl Progress {
             returned: RowQueue::default(),
             redriven: RowQueue::default(),
             aside_from: 0,
+            outlook: Outlook::default(),
         }
     }
 
     pub fn restore(&mut self, cursor: Cursor) {
-        if cursor.returned > 0 {
-            self.returned = RowQueue::stored(keys::returned_spans(self.group, self.log));
+        self.cursor = cursor;
+        (self.aside_from, self.outlook) = (self.floor(), Outlook::restore(self.cursor.tally));
+        if self.cursor.returned > 0 {
+            self.returned = RowQueue::stored_from(self.returned_from(self.floor()).start);
         }
-        if cursor.redriven > 0 {
+        if self.cursor.redriven > 0 {
             self.redriven = RowQueue::stored(keys::redrives(self.group, self.log));
         }
-        self.cursor = cursor;
+    }
+
+    /// The first offset that the group has never examined.
+    pub fn cursor(&self) -> u64 {
+        self.cursor.offset
+    }
+
+    pub fn outlook(&self) -> &Outlook {
+        &self.outlook
+    }
+
+    /// Lends it to a scan, with the offset that it looks ahead from.
+    pub fn take_outlook(&mut self) -> (Outlook, u64) {
+        (std::mem::take(&mut self.outlook), self.cursor.offset)
+    }
+
+    pub fn put_outlook(&mut self, rows: &mut Rows, outlook: Outlook) {
+        self.outlook = outlook;
+        if self.outlook.tally() != self.cursor.tally {
+            self.save(rows);
+        }
+    }
+
+    /// The group has another filter.
+    pub fn filter_anew(&mut self, rows: &mut Rows) {
+        self.outlook.filter_anew();
+        self.save(rows);
+    }
+
+    /// Takes a message off the outlook's tally. The caller then [takes](Self::take) it.
+    pub fn examine(&mut self, offset: u64, prospect: Prospect) {
+        self.outlook.remove(offset, prospect);
+    }
+
+    /// The first `most` spans of each kind that are ready again: returned and redriven ones.
+    pub fn ready_again(&self, rows: &Rows, most: usize) -> Result<Vec<Span>, StoreError> {
+        let mut spans = Vec::new();
+        let most_of = |count: u64| most.min(count as usize);
+        for (key, value) in
+            rows.scan(Family::Retries, self.returned_from(self.floor()), most_of(self.cursor.returned))?
+        {
+            spans.push(rows::decode(Family::Retries, &key, value)?);
+        }
+        let redrives = keys::prefixed(keys::redrives(self.group, self.log));
+        for (key, value) in rows.scan(Family::Retries, redrives, most_of(self.cursor.redriven))? {
+            spans.push(rows::decode::<Redrive>(Family::Retries, &key, value)?.span);
+        }
+        Ok(spans)
     }
 
     pub fn ready(&self, tail: u64) -> u64 {
@@ -100,6 +162,21 @@ impl Progress {
         self.save(rows);
     }
 
+    /// The message that was redriven with this turn.
+    pub fn redriven_at(&self, rows: &Rows, turn: u64) -> Result<Option<Span>, StoreError> {
+        let redrive: Option<Redrive> =
+            rows.get(Family::Retries, &keys::redrive(self.group, self.log, turn))?;
+        Ok(redrive.map(|redrive| redrive.span))
+    }
+
+    /// Removes what [`redriven_at`](Self::redriven_at) has just given.
+    pub fn remove_redriven(&mut self, rows: &mut Rows, turn: u64, offset: u64) {
+        self.redriven.remove(rows, keys::redrive(self.group, self.log, turn));
+        self.cursor.redriven -= 1;
+        self.take_from_aside(rows, offset);
+        self.save(rows);
+    }
+
     pub fn redrive(&mut self, rows: &mut Rows, redrive: Redrive) {
         self.redriven.push(rows, keys::redrive(self.group, self.log, redrive.order), redrive);
         self.cursor.redriven += 1;
@@ -118,6 +195,9 @@ impl Progress {
     }
 
     pub fn aside(&self, rows: &Rows, offset: u64) -> Result<Option<Aside>, StoreError> {
+        if offset < self.floor() {
+            return Ok(None);
+        }
         rows.get(Family::Retries, &keys::aside(self.group, self.log, offset))
     }
 
@@ -131,7 +211,8 @@ impl Progress {
 
     /// The span in which the message has come back.
     pub fn returned_with(&self, rows: &Rows, offset: u64) -> Result<Option<Span>, StoreError> {
-        let returned: Option<Span> = rows.first(Family::Retries, self.returned_from(offset))?;
+        let returned: Option<Span> =
+            rows.first(Family::Retries, self.returned_from(offset.max(self.floor())))?;
         Ok(returned.filter(|span| span.offset <= offset))
     }
 
@@ -154,28 +235,77 @@ impl Progress {
         Ok(self.cursor.offset.min(returned).min(self.aside_from))
     }
 
-    /// Visits the messages before `end` that are not finished, leases aside.
-    pub fn unfinished_before(
-        &self,
-        rows: &Rows,
-        end: u64,
-        mut visit: impl FnMut(Range<u64>),
-    ) -> Result<(), StoreError> {
-        visit(self.cursor.offset.min(end)..end);
-        rows.for_each(Family::Retries, self.aside_before(end), |key, _| {
-            keys::last_number(key).into_iter().for_each(|offset| visit(offset..offset + 1));
-            Ok(())
-        })?;
-        // No span is longer than a pop.
-        let reach = keys::returned_span(self.group, self.log, end + popq_protocol::limits::MAX_BATCH as u64);
-        rows.for_each(Family::Retries, self.returned_from(0).start..reach, |key, value| {
-            let span: Span = rows::decode(Family::Retries, key, value)?;
-            visit(span.offset.min(end)..span.end().min(end));
-            Ok(())
-        })
+    /// `unfinished` is what [`first_unfinished`](Self::first_unfinished) has just given, or a lease before that.
+    pub fn plan_seek(&self, rows: &Rows, unfinished: u64, head: u64, to: u64) -> Result<Plan, StoreError> {
+        let straddling = if self.cursor.returned > 0 { self.returned_with(rows, to)? } else { None };
+        let passed = [self.cursor.offset.min(to)..to, straddling.map_or(to, |span| span.offset)..to];
+        Ok(Plan { unfinished, head, to, passed })
     }
 
-    /// Puts the cursor at `to`, with nothing returned or set aside. The caller deletes their rows.
+    /// Deletes the rows of the returned and set-aside messages from the new cursor on. There may be
+    /// millions before it, so those are left to [`count_leftovers`](Self::count_leftovers).
+    pub fn seek(&mut self, rows: &mut Rows, Plan { unfinished, head, to, .. }: Plan) {
+        let has_rows = self.cursor.returned > 0 || self.aside_from < u64::MAX;
+        if has_rows {
+            rows.delete_range(Family::Retries, self.returned_from(to));
+            let aside = |offset| keys::aside(self.group, self.log, offset);
+            rows.delete_range(Family::Retries, aside(to)..aside(u64::MAX));
+        }
+        self.jump(rows, unfinished, to);
+        if has_rows && unfinished < to {
+            (self.cursor.leftovers, self.aside_from) =
+                (Some(Leftovers { head, end: to, counted_to: Vec::new() }), to);
+            self.save(rows);
+        }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        self.cursor.leftovers.is_some()
+    }
+
+    /// Gives the messages of up to `most` rows that a seek has left, and the log's head at that seek.
+    /// With the last of the rows, all are deleted.
+    pub fn count_leftovers(
+        &mut self,
+        rows: &mut Rows,
+        most: usize,
+    ) -> Result<(Vec<Range<u64>>, u64), StoreError> {
+        let Some(mut left) = self.cursor.leftovers.clone() else { return Ok(Default::default()) };
+        let returned = self.returned_from(0).start..self.returned_from(left.end).start;
+        let aside = keys::aside(self.group, self.log, 0)..keys::aside(self.group, self.log, left.end);
+        let rest = |range: &Range<Key>| range.start.clone().max(left.counted_to.clone())..range.end.clone();
+        let spans = rows.scan(Family::Retries, rest(&returned), most)?;
+        let singles = rows.scan(Family::Retries, rest(&aside), most - spans.len())?;
+
+        let mut passed = Vec::new();
+        for (key, value) in &spans {
+            let span: Span = rows::decode(Family::Retries, key, value.clone())?;
+            passed.push(span.offset..span.end());
+        }
+        passed.extend(
+            singles.iter().filter_map(|(key, _)| keys::last_number(key)).map(|offset| offset..offset + 1),
+        );
+        let head = left.head;
+        self.cursor.leftovers = match singles.last().or(spans.last()).filter(|_| passed.len() == most) {
+            Some((last, _)) => {
+                left.counted_to = keys::after(last);
+                Some(left)
+            }
+            None => {
+                [returned, aside].into_iter().for_each(|range| rows.delete_range(Family::Retries, range));
+                None
+            }
+        };
+        self.save(rows);
+        Ok((passed, head))
+    }
+
+    /// Rows for offsets before this are leftovers, and say nothing about their messages.
+    fn floor(&self) -> u64 {
+        self.cursor.leftovers.as_ref().map_or(0, |left| left.end)
+    }
+
+    /// Puts the cursor at `to`, with nothing returned or set aside.
     pub fn jump(&mut self, rows: &mut Rows, unfinished: u64, to: u64) {
         let mut jumps = std::mem::take(&mut self.cursor.jumps);
         jumps.push(Jump { unfinished, from: self.cursor.offset, to });
@@ -202,7 +332,8 @@ impl Progress {
             ..keys::returned_span(self.group, self.log, u64::MAX)
     }
 
-    fn save(&self, rows: &mut Rows) {
+    fn save(&mut self, rows: &mut Rows) {
+        self.cursor.tally = self.outlook.tally();
         rows.put(Family::Meta, Meta::Cursor(self.group, self.log).key(), &self.cursor);
     }
 }

@@ -9,11 +9,10 @@ use bytesize::ByteSize;
 use popq_protocol::wire::{self, Code, Refusal};
 
 use super::{
-    Engine, Now, Run, Tick,
-    heads::{Heads, SET_ASIDE},
-    index,
+    Engine, Now, Run, Tick, clock_steps, index,
     log::Arrival,
     run::{self, OpenRun},
+    troubles::{Chore, Owner},
 };
 use crate::store::{
     Family, Rows, Space, StoreError,
@@ -156,37 +155,18 @@ impl Engine {
             && let Some(id) = self.trims.due(now.tick)
         {
             self.trims.set(id, None);
-            self.expire_old(id, &mut effort, now);
             let excess = self.catalog.topic_mut(id).map_or(0, |topic| topic.excess_bytes(0));
-            match self.trim(id, excess.max(self.space.shed_bytes), &mut effort, now) {
-                Ok(freed) if freed > 0 && effort >= SLICE_ROWS => self.trims.set(id, Some(now.tick)),
-                Ok(_) => {}
-                Err(error) => tracing::error!(%error, "cannot trim a topic"),
+            let freed = self.trim(id, excess.max(self.space.shed_bytes), &mut effort, now);
+            let freed =
+                freed.and_then(|freed| clock_steps::forget_trimmed(&mut self.rows, id).map(|()| freed));
+            self.report(Owner::Topic(id), Chore::Trimming, &freed);
+            if freed.is_ok_and(|freed| freed > 0) && effort >= SLICE_ROWS {
+                self.trims.set(id, Some(now.tick));
             }
             if self.catalog.topic_mut(id).is_some_and(|topic| topic.messages() > 0) {
                 self.trim_later(id, now.tick);
             }
             effort += RUN_ROWS;
-        }
-    }
-
-    /// Or a group that nobody pops would keep its old messages for ever.
-    fn expire_old(&mut self, id: TopicId, effort: &mut usize, now: Now) {
-        let groups = self.catalog.topic(id).map(|topic| Vec::from_iter(topic.groups.values().copied()));
-        for group in groups.unwrap_or_default() {
-            let Some((topic, group)) =
-                self.catalog.get_mut(group).filter(|(_, group)| group.settings.max_age_ms > 0)
-            else {
-                continue;
-            };
-            match (Heads { rows: &mut self.rows, log: &mut self.log, topic, group }).expire(now) {
-                Ok(count) if count < SET_ASIDE => *effort += count as usize,
-                Ok(_) => {
-                    *effort += SLICE_ROWS;
-                    return self.trims.set(id, Some(now.tick));
-                }
-                Err(error) => tracing::error!(%error, "cannot expire a group's old messages"),
-            }
         }
     }
 
@@ -248,6 +228,13 @@ impl Engine {
             if group.counts.dead > 0 {
                 *effort += keep_dead_letters(&mut self.rows, group.id, run)? * RUN_ROWS;
             }
+            if group.counts.has_removed_letters {
+                let [start, end] = [*from, end].map(|offset| keys::removed_letter(group.id, log, offset));
+                for (key, _) in self.rows.scan(Family::Dead, start..end, run.offsets().count())? {
+                    self.rows.delete(Family::Dead, key);
+                    *effort += 1;
+                }
+            }
             if group.has_passed_any() {
                 self.rows.delete(Family::Dead, keys::passed(group.id, log, end));
             }
@@ -283,7 +270,7 @@ fn keep_dead_letters(rows: &mut Rows, group: GroupId, run: &Run) -> Result<usize
     };
     for offset in places.iter().filter_map(|(key, _)| keys::last_number(key)) {
         let ((origin, message), entry) = (run.message(offset, &bodies)?, run.entry(offset));
-        let mut copy = OpenRun::starting_at(Tail { offset, bytes: 0 }, wire::Compression::None);
+        let mut copy = OpenRun::starting_at(Tail { offset, ..Default::default() }, wire::Compression::None);
         copy.push(
             Arrival { turn: entry.turn, ready_at_ms: entry.ready_at_ms, origin: Some(origin) },
             &message.view(),

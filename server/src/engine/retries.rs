@@ -4,7 +4,13 @@ use std::time::Duration;
 
 use popq_protocol::wire::{self, Refusal, reply::Answer};
 
-use super::{Engine, Now, Tick, catalog::Group, receipt::mix, settings::group_info};
+use super::{
+    Engine, Now, Tick,
+    catalog::Group,
+    receipt::mix,
+    settings::group_info,
+    troubles::{Chore, Owner},
+};
 use crate::store::{
     Rows, StoreError,
     keys::{self, GroupId},
@@ -65,11 +71,8 @@ impl Engine {
     /// Says how many it made ready.
     fn ready_retries_of(&mut self, id: GroupId, now: Tick, most: usize) -> usize {
         let mut ready = Vec::new();
-        let alarm = self.catalog.get_mut(id).and_then(|(_, group)| {
-            let next = take_due(group, &mut self.rows, now, most, &mut ready).unwrap_or_else(|error| {
-                tracing::error!(%error, "cannot read a group's retries");
-                Some(now + Duration::from_secs(10))
-            });
+        let next = self.catalog.get_mut(id).map_or(Ok(None), |(_, group)| {
+            let next = take_due(group, &mut self.rows, now, most, &mut ready);
             if !ready.is_empty() {
                 group.counts.retrying -= ready.len() as u64;
                 group.give_back(&mut self.rows, ready.clone());
@@ -77,7 +80,8 @@ impl Engine {
             }
             next
         });
-        self.retries.set(id, alarm);
+        self.report(Owner::Group(id), Chore::Retrying, &next);
+        self.retries.set(id, next.unwrap_or(Some(now + Duration::from_secs(10))));
         self.rouse(id, now);
         ready.len()
     }

@@ -7,7 +7,12 @@ use popq_protocol::{
     wire::{self, Code, DeadAction, PutMode, Refusal, TokenInfo, request::Call},
 };
 
-use super::{Engine, ids, receipt::LeaseId, settle::sends, tokens::FIRST_TOKEN};
+use super::{
+    Engine, ids,
+    receipt::LeaseId,
+    settle::sends,
+    tokens::{FIRST_TOKEN, PassId},
+};
 use crate::store::{
     Family, StoreError,
     keys::{self, CheckpointId, TopicId},
@@ -20,6 +25,8 @@ pub struct Caller {
     pub client: Arc<str>,
     /// `None`: the token in `admin.toml`, or the broker itself.
     pub token: Option<Arc<TokenInfo>>,
+    /// The dashboard link or session that stands in for the token.
+    pub pass: Option<PassId>,
     /// Whether its sends and pops may make a missing topic.
     pub makes_topics: bool,
 }
@@ -29,13 +36,20 @@ pub enum Right {
     Send,
     Pop,
     Manage,
+    /// Counts and settings. Whoever may pop has it too.
+    Monitor,
 }
 
 impl Caller {
     /// The token, unless it may do everything.
     fn limited(&self) -> Option<(&str, &wire::Rights)> {
-        static NONE: wire::Rights =
-            wire::Rights { send: Vec::new(), pop: Vec::new(), manage: Vec::new(), admin: false };
+        static NONE: wire::Rights = wire::Rights {
+            send: Vec::new(),
+            pop: Vec::new(),
+            manage: Vec::new(),
+            monitor: Vec::new(),
+            admin: false,
+        };
         let token = self.token.as_ref()?;
         Some((&*token.name, token.rights.as_ref().unwrap_or(&NONE))).filter(|(_, rights)| !rights.admin)
     }
@@ -46,13 +60,15 @@ impl Caller {
             Right::Send => &rights.send[..],
             Right::Pop => &rights.pop,
             Right::Manage => &[],
+            Right::Monitor if self.may(Right::Pop, topic) => return true,
+            Right::Monitor => &rights.monitor,
         };
         patterns.iter().chain(&rights.manage).any(|pattern| matches(pattern, topic))
     }
 
     /// Whether it may know of the topic.
     pub fn sees(&self, topic: &str) -> bool {
-        self.may(Right::Send, topic) || self.may(Right::Pop, topic)
+        self.may(Right::Send, topic) || self.may(Right::Monitor, topic)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -84,6 +100,7 @@ impl Caller {
             Right::Send => "send",
             Right::Pop => "pop",
             Right::Manage => "manage",
+            Right::Monitor => "monitor or pop",
         };
         self.forbidden(&format!("the {right} right on {what}"))
     }
@@ -97,13 +114,13 @@ impl Caller {
 impl Engine {
     /// A list of all topics is not refused: it leaves out those that the caller has no right on.
     pub(super) fn authorize(&self, caller: &Caller, call: &Call) -> Result<(), Refusal> {
-        use Right::{Manage, Pop, Send};
-        if caller
-            .token
-            .as_ref()
-            .is_some_and(|token| !self.tokens().has(token) && !planted!(ServesARevokedToken))
+        use Right::{Manage, Monitor, Pop, Send};
+        // Revoking a token that had been given the cluster's keys would end nothing.
+        if let Call::Cluster(wire::Cluster { action: Some(wire::cluster::Action::Add(_)) }) = call
+            && caller.token.is_some()
         {
-            return Err(Refusal::new(Code::Unauthenticated, "this token has been revoked"));
+            let message = "a new node gets the cluster's keys, so only the token in admin.toml may add one";
+            return Err(Refusal::new(Code::Forbidden, message));
         }
         if caller.limited().is_none() {
             return Ok(());
@@ -123,10 +140,10 @@ impl Engine {
             Call::Pop(wire::Pop { topic, .. })
             | Call::Find(wire::Find { topic, .. })
             | Call::DeepKeys(wire::DeepKeys { topic, .. })
-            | Call::ListGroups(wire::ListGroups { topic })
             | Call::Workers(wire::Workers { topic, .. })
-            | Call::AckLate(wire::AckLate { topic, .. })
-            | Call::Stats(wire::Stats { topic: Some(topic), .. }) => caller.needs(Pop, topic),
+            | Call::AckLate(wire::AckLate { topic, .. }) => caller.needs(Pop, topic),
+            Call::ListGroups(wire::ListGroups { topic })
+            | Call::Stats(wire::Stats { topic: Some(topic), .. }) => caller.needs(Monitor, topic),
             Call::Dead(dead) => {
                 let only_looks = matches!(dead.action(), DeadAction::List | DeadAction::ListBriefly);
                 caller.needs(if only_looks { Pop } else { Manage }, &dead.topic)
@@ -142,10 +159,22 @@ impl Engine {
             }
             Call::PutTopic(put) => {
                 // Whoever may send and pop could make the topic by using it, and declare its group.
-                let makes_queue = put.mode() == PutMode::Create
-                    && put.default_group.as_ref().is_some_and(|group| group.paused.is_none())
-                    && self.rules.auto_create
-                    && caller.may(Send, &put.topic)
+                // Of a topic that is there, only what has no bearing on keeping its messages may change.
+                let settings = put.settings.clone().unwrap_or_default();
+                let others = wire::TopicSettings {
+                    notes: Default::default(),
+                    drop_notes: Vec::new(),
+                    dedup_window_ms: None,
+                    line_delay_ms: None,
+                    ..settings.clone()
+                };
+                let makes_queue = put.default_group.as_ref().is_some_and(|group| group.paused.is_none())
+                    && match put.mode() {
+                        PutMode::Create => self.rules.auto_create && caller.may(Send, &put.topic),
+                        PutMode::Adopt if settings == Default::default() => true,
+                        PutMode::Adopt => others == Default::default() && caller.may(Send, &put.topic),
+                        PutMode::Set | PutMode::Declare => false,
+                    }
                     && caller.may(Pop, &put.topic);
                 caller.needs(if makes_queue { Pop } else { Manage }, &put.topic)?;
                 caller.may_forward(put.default_group.as_ref())
@@ -158,8 +187,14 @@ impl Engine {
             | Call::Cluster(_)
             | Call::CreateToken(_)
             | Call::ListTokens(_)
+            | Call::ConfirmTokens(_)
             | Call::RevokeToken(_) => Err(caller.forbidden("the admin right")),
-            Call::Stats(_) | Call::ListTopics(_) | Call::SignIn(_) | Call::Hello(_) | Call::Ping(_) => Ok(()),
+            Call::Stats(_)
+            | Call::ListTopics(_)
+            | Call::SignIn(_)
+            | Call::SignOut(_)
+            | Call::Hello(_)
+            | Call::Ping(_) => Ok(()),
         }
     }
 

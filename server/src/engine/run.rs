@@ -217,10 +217,14 @@ pub struct OpenRun {
     bytes: usize,
     last_turn: u64,
     last_ready_at_ms: u64,
+    ttls_end: u64,
 }
 
 impl OpenRun {
-    pub fn starting_at(Tail { offset: first, bytes }: Tail, compression: wire::Compression) -> Self {
+    pub fn starting_at(
+        Tail { offset: first, bytes, ttls_end, .. }: Tail,
+        compression: wire::Compression,
+    ) -> Self {
         let header = RunHeader { log_bytes: bytes, ..Default::default() };
         Self {
             first,
@@ -231,6 +235,7 @@ impl OpenRun {
             bytes: 0,
             last_turn: 0,
             last_ready_at_ms: 0,
+            ttls_end: ttls_end.unwrap_or(first),
         }
     }
 
@@ -245,7 +250,12 @@ impl OpenRun {
 
     /// Its log's, as far as it goes.
     pub fn tail(&self) -> Tail {
-        Tail { offset: self.first + self.header.body_sizes.len() as u64, bytes: self.header.log_bytes }
+        Tail {
+            offset: self.first + self.header.body_sizes.len() as u64,
+            bytes: self.header.log_bytes,
+            last_ms: self.last_ready_at_ms,
+            ttls_end: Some(self.ttls_end),
+        }
     }
 
     pub fn has_room_for(&self, message: &wire::MessageRef) -> bool {
@@ -258,6 +268,9 @@ impl OpenRun {
         let (body, labels_before) = (message.range.clone(), self.labels.len());
         if message.labels.is_some() || origin.is_some() {
             let wire::Message { key, tag, properties, ttl_ms, dedup_id, .. } = message.labels();
+            if ttl_ms.is_some() {
+                self.ttls_end = self.tail().offset + 1;
+            }
             let (key, tag, properties, dedup_id) =
                 (key.clone(), tag.clone(), properties.clone(), dedup_id.clone());
             Labels { key, tag, properties, ttl_ms: *ttl_ms, dedup_id, origin }.encode_raw(&mut self.labels);

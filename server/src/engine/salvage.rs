@@ -8,6 +8,7 @@ use super::{
     damage,
     load::load_catalog,
     pending::{self, PendingMessages},
+    tokens::Tokens,
 };
 use crate::store::{
     Committer, Family, Key, Rows, Store, StoreError,
@@ -123,6 +124,8 @@ impl Survey {
         let mut copy = Copy { from: &self.rows, to: Rows::new(store.clone()), committer: &*store };
         copy.readable(Family::Meta, keys::all())?;
         copy.to.delete(Family::Meta, Meta::Applied.key());
+        // A revocation may be among what is lost.
+        Tokens::hold(&mut copy.to, &self.catalog.tokens);
         copy.readable(Family::Index, keys::all())?;
         for family in PROGRESS.into_iter().filter(|_| self.has_progress) {
             copy.readable(family, keys::all())?;
@@ -191,7 +194,7 @@ fn survey_log(
             // If the families are not as of one commit, runs may lie past the tail.
             Ok(Some(run)) if run.offsets().start == offset => {
                 tail = if run.id.end > tail.offset {
-                    Tail { offset: run.id.end, bytes: run.log_bytes }
+                    Tail { offset: run.id.end, bytes: run.log_bytes, ttls_end: None, ..tail }
                 } else {
                     tail
                 };

@@ -4,12 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use popq_protocol::{
     limits,
-    wire::{self, Code, Refusal, reply::Answer},
+    wire::{self, Code, Refusal, due::When, reply::Answer},
 };
 
-use super::{Engine, Now, forget, log::Arrival};
+use super::{Engine, Now, catalog::Topic, forget, log::Arrival, look_ahead::LOOK_WITHIN, pending::Wait};
 use crate::store::{
-    Key,
+    Key, Rows,
     keys::{self, TopicId},
 };
 
@@ -77,17 +77,9 @@ impl Engine {
                 let window = Duration::from_millis(topic.settings.dedup_window_ms);
                 self.forget.put_mark(&mut self.rows, key, id, now.tick + window);
             }
-            let due_ms = labels
-                .due
-                .map(|due| now.due_ms(due))
-                .filter(|&due_ms| due_ms > now.wall_ms && !planted!(IgnoresDueTimes));
-            // It must not overtake a message of its key that is due and has yet to fire.
-            let queues_up = labels.key.is_some()
-                && self.timers.is_due(topic_id, now.over_ms())
-                && topic.pending.has_due(&self.rows, now);
-            let due_ms = due_ms.or(queues_up.then(|| now.over_ms()));
-            if labels.hold || due_ms.is_some() {
-                topic.pending.add(&mut self.rows, id, message.to_message(), due_ms, now);
+            let has_due_timers = || self.timers.is_due(topic_id, now.over_ms());
+            if let Some(wait) = topic.wait_of(&self.rows, labels, has_due_timers, now) {
+                topic.pending.add(&mut self.rows, id, message.to_message(), wait, now);
             } else {
                 let log = topic.log_for(labels, &mut queues);
                 let arrival = Arrival { turn: id, ready_at_ms: now.wall_ms, origin: None };
@@ -110,11 +102,43 @@ impl Engine {
             self.holding.remove(&id)
         };
         self.trim_later(id, now.tick);
+        self.looks.no_later_than(id, now.tick + LOOK_WITHIN);
         if planted!(WakesNobodyOnASend) {
             return;
         }
         for group in self.waiters.groups_of(id) {
             self.rouse(group, now.tick);
         }
+    }
+}
+
+impl Topic {
+    /// `None` if a message with these labels is ready at once.
+    fn wait_of(
+        &mut self,
+        rows: &Rows,
+        labels: &wire::Message,
+        has_due_timers: impl FnOnce() -> bool,
+        now: Now,
+    ) -> Option<Wait> {
+        let in_line = !labels.hold && matches!(labels.due.and_then(|due| due.when), Some(When::InLineMs(_)));
+        let longest_ms = self.settings.line_delay_ms.filter(|_| in_line).unwrap_or(u64::MAX);
+        let due_ms = labels
+            .due
+            .map(|due| now.due_ms(due).min(now.wall_ms.saturating_add(longest_ms)))
+            .filter(|&due_ms| due_ms > now.wall_ms && !planted!(IgnoresDueTimes));
+        if labels.hold || due_ms.is_some() {
+            return Some(Wait { due_ms, unscheduled: false, in_line });
+        }
+        // It must overtake neither its line, nor a message of its key that is due and has yet to fire.
+        let waits = (in_line && self.pending.has_line(rows))
+            || (labels.key.is_some()
+                && has_due_timers()
+                && matches!(self.pending.next_due(rows, self.settings.line_delay_ms), Ok(Some((_, first))) if first.time <= now.over_ms()));
+        waits.then_some(Wait {
+            due_ms: Some(now.over_ms()),
+            unscheduled: !planted!(CancelsAPlainMessage),
+            in_line,
+        })
     }
 }

@@ -29,6 +29,8 @@ pub fn changed_topic(old: rows::Topic, wanted: &wire::TopicSettings) -> Result<r
     let new = rows::Topic {
         notes,
         name: old.name,
+        has_lost_a_group: old.has_lost_a_group,
+        line_delay_ms: wanted.line_delay_ms.or(old.line_delay_ms),
         queues: wanted.queues.unwrap_or(old.queues),
         dedup_window_ms: wanted.dedup_window_ms.unwrap_or(old.dedup_window_ms),
         retention_ms: wanted.retention_ms.unwrap_or(old.retention_ms),
@@ -146,6 +148,7 @@ pub fn topic_info(topic: &Topic, with_notes: bool) -> wire::TopicInfo {
     let settings = wire::TopicSettings {
         notes: if with_notes { topic.settings.notes.clone() } else { Default::default() },
         drop_notes: Vec::new(),
+        line_delay_ms: topic.settings.line_delay_ms,
         queues: Some(topic.settings.queues),
         dedup_window_ms: Some(topic.settings.dedup_window_ms),
         retention_ms: Some(topic.settings.retention_ms),

@@ -17,11 +17,24 @@ use super::{
 use crate::store::{
     Family, Rows, StoreError,
     keys::{self, GroupId, TopicId},
-    rows::{DeadLetter, Pass, Passed, Retry, Span, Waits},
+    rows::{DeadLetter, Pass, Passed, RemovedLetter, Retry, Span, Waits},
 };
 
 fn is(state: State, reason: &str) -> Whereabouts {
     Whereabouts { state: state.into(), reason: reason.to_owned(), ..Default::default() }
+}
+
+fn expired() -> Whereabouts {
+    is(State::Expired, "it was not popped within its ttl, or its group's max_age")
+}
+
+fn died(RemovedLetter { moved_to, id, attempts, error }: RemovedLetter) -> Whereabouts {
+    if moved_to.is_empty() {
+        return is(State::Dead, "it died, and was purged");
+    }
+    let reason =
+        format!("it died, and was moved to topic {moved_to:?} as message {}", MessageId::from_wire(id));
+    Whereabouts { attempt: Some(attempts), error: Some(error), ..is(State::Dead, &reason) }
 }
 
 impl Engine {
@@ -44,6 +57,11 @@ impl Engine {
         if let Some(state) = pending::state(&self.rows, topic_id, id)? {
             let found = if state.is_held() {
                 is(State::Held, "it waits for a commit")
+            } else if state.unscheduled {
+                is(
+                    State::Scheduled,
+                    "it was sent with no delay, and waits for scheduled messages that come before it",
+                )
             } else {
                 is(State::Scheduled, "it is not yet due")
             };
@@ -84,7 +102,7 @@ impl Engine {
     }
 
     /// Its place, and if only a group's copy is left, that group.
-    fn place_or_copy(
+    pub(super) fn place_or_copy(
         &mut self,
         topic: TopicId,
         groups: impl Iterator<Item = GroupId>,
@@ -134,10 +152,19 @@ impl Search<'_> {
             (Some(aside), _) if aside.waits() == Waits::ForRetry => self.retrying(aside.round, aside.due_us),
             (Some(aside), _) if aside.waits() == Waits::ForKey => self.blocked(),
             (None, None) => self.finished(id),
+            (None, _) if offset >= self.group.progress(log).cursor() && self.is_past_its_ttl()? => {
+                Ok(expired())
+            }
             (_, attempt) => {
                 Ok(Whereabouts { attempt: attempt.or(Some(1)), ..is(State::Ready, self.why_not_popped()?) })
             }
         }
+    }
+
+    fn is_past_its_ttl(&self) -> Result<bool, StoreError> {
+        let (ready_at_ms, steering) =
+            (self.run.entry(self.span.offset).ready_at_ms, self.run.steering(self.span.offset)?);
+        Ok(steering.ttl_ms.is_some_and(|ttl_ms| ready_at_ms.saturating_add(ttl_ms) < self.now.wall_ms))
     }
 
     fn why_not_popped(&self) -> Result<&'static str, StoreError> {
@@ -188,6 +215,11 @@ impl Search<'_> {
                 ..found
             });
         }
+        if let Some(removed) =
+            self.rows.get(Family::Dead, &keys::removed_letter(self.group.id, log, offset))?
+        {
+            return Ok(died(removed));
+        }
         if self.run.id.keeper.is_some() {
             return Ok(is(State::Done, "it is finished, and how is no longer kept"));
         }
@@ -202,11 +234,11 @@ impl Search<'_> {
             }
             (Pass::Filtered, _) => is(State::Skipped, "the group's filter does not match it"),
             (Pass::KeyDone, _) => is(State::Skipped, "its key was done"),
-            (Pass::Expired, _) => is(State::Expired, "it was not popped within its ttl"),
+            (Pass::Expired, _) => expired(),
             (Pass::None, Some(_)) => {
                 is(State::Skipped, "a seek passed over it, unless it was acked before that")
             }
-            (Pass::None, None) => is(State::Done, "it was acked, or purged as a dead letter"),
+            (Pass::None, None) => is(State::Done, "it was acked"),
         })
     }
 }

@@ -39,7 +39,8 @@ impl Span {
     }
 
     pub fn is_continued_by(&self, next: &Self) -> bool {
-        let fate = |span: &Self| (span.log(), span.attempt, span.revives, span.fresh, span.claims);
+        let fate =
+            |span: &Self| (span.log(), span.attempt, span.revives, span.fresh, span.claims, span.spent);
         self.end() == next.offset && fate(self) == fate(next)
     }
 

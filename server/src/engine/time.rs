@@ -50,7 +50,7 @@ impl Now {
     /// In Unix milliseconds.
     pub fn due_ms(self, due: Due) -> u64 {
         match due.when {
-            Some(When::DelayMs(delay_ms)) => self.wall_ms.saturating_add(delay_ms),
+            Some(When::DelayMs(delay_ms) | When::InLineMs(delay_ms)) => self.wall_ms.saturating_add(delay_ms),
             Some(When::AtMs(at_ms)) => at_ms,
             None => self.wall_ms,
         }

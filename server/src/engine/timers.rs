@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Engine, Now, Tick, log::Arrival, pending, run};
+use super::{
+    Engine, Now, Tick,
+    log::Arrival,
+    pending, run,
+    troubles::{Chore, Owner},
+};
 use crate::store::{
     Family, StoreError,
     keys::{self, Timers, TopicId},
@@ -28,11 +33,9 @@ impl Engine {
         for &topic in &due {
             let mut bytes = SLICE_BYTES - SLICE_BYTES / due.len();
             let before = bytes;
-            let next = self.fire_timers_of(topic, &mut bytes, now).unwrap_or_else(|error| {
-                tracing::error!(%error, "cannot read a topic's timers");
-                Some(now.wall_ms + 1000)
-            });
-            self.timers.set(topic, next);
+            let next = self.fire_timers_of(topic, &mut bytes, now);
+            self.report(Owner::Topic(topic), Chore::Firing, &next);
+            self.timers.set(topic, next.unwrap_or(Some(now.wall_ms + 1000)));
             self.after_change_of(topic, now);
             spent += bytes - before;
             if spent > 8 * SLICE_BYTES {
@@ -50,7 +53,9 @@ impl Engine {
     ) -> Result<Option<u64>, StoreError> {
         let Some(topic) = self.catalog.topic_mut(topic_id) else { return Ok(None) };
         let mut queues = topic.spread(SLICE_BYTES / LEAST_BYTES);
-        while let Some(Timer { time, id }) = topic.pending.first(&self.rows, Timers::Due)? {
+        while let Some((order, Timer { time, id, in_line_since_ms })) =
+            topic.pending.next_due(&self.rows, topic.settings.line_delay_ms)?
+        {
             if time > now.over_ms() || *bytes >= SLICE_BYTES {
                 return Ok(Some(time));
             }
@@ -60,13 +65,14 @@ impl Engine {
             let PendingMessage { message, sent_at_ms } = match found {
                 Err(error @ StoreError::Damaged(_)) => {
                     tracing::error!(%error, "message {id:016x} cannot be delivered, and stays scheduled");
-                    topic.pending.pass_over_first(&mut self.rows, Timers::Due);
+                    topic.pending.pass_over_first(&mut self.rows, order);
                     continue;
                 }
                 found => found?,
             };
             let state = Pending {
                 due_ms: Some(time),
+                in_line_since_ms,
                 key: message.key.clone(),
                 bytes: run::size(&message.view()),
                 ..Default::default()

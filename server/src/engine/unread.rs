@@ -142,7 +142,7 @@ impl Unread {
     /// `bodies` has those of each of the [runs](Self::runs), unless one has been deleted since.
     pub fn answer(self, bodies: Option<&[RunBodies]>) -> Result<Read, Refusal> {
         let answer = match (self.form, bodies) {
-            (Form::Popped { .. }, None) => Answer::Popped(wire::Popped::pop_again()),
+            (Form::Popped { popped, .. }, None) => Answer::Popped(again(&popped)),
             (_, None) => {
                 return Err(Refusal::new(Code::Unavailable, "the messages moved while they were read"));
             }
@@ -221,7 +221,7 @@ impl Picks {
             }
         }
         if all.ids.is_empty() {
-            popped = wire::Popped::pop_again();
+            popped = again(&popped);
         } else {
             (all.messages, all.receipts) = (Some(packer.finish()), receipts.into_flattened().into());
             popped.deliveries = Some(all.into());
@@ -231,6 +231,11 @@ impl Picks {
             rejects: (!settlements.is_empty()).then_some(wire::Settle { settlements }),
         }
     }
+}
+
+/// In place of an answer of which no message is left.
+fn again(popped: &wire::Popped) -> wire::Popped {
+    wire::Popped { group_serial: popped.group_serial, ..wire::Popped::pop_again() }
 }
 
 fn reject(receipt: [u8; Receipt::BYTES], error: String, settlements: &mut Vec<wire::Settlement>) {

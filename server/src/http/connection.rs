@@ -8,35 +8,40 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::{Body, Incoming},
-    server::conn::http1,
-    service::service_fn,
-};
+use http_body_util::Full;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use popq_protocol::wire::{Code, Refusal};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::{OwnedSemaphorePermit, watch},
-    time::{Instant, timeout, timeout_at},
+    time::timeout,
 };
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Calls, Request, Response, Site, exchange::Header};
+use super::{
+    Calls, Request, Response, Site,
+    exchange::Header,
+    uploads::{Fault, MAX_BODY_BYTES},
+};
+use crate::sqs;
 
-/// For a handshake, and for a body.
+/// A response of which its client takes nothing for this long is given up, since it holds memory that
+/// others wait for.
+const STALL: Duration = Duration::from_secs(5);
+/// For a handshake.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// For reading a response and then sending the head of the next request.
 const IDLE: Duration = Duration::from_secs(65);
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// SQS takes 1 MiB of messages, which escaping can treble.
-const MAX_BODY_BYTES: usize = 4 << 20;
-/// This much of a body is its connection's own, so that large uploads cannot shut small requests out.
-const FREE_BODY_BYTES: usize = MAX_HEAD_BYTES;
 
 pub async fn serve(stream: TcpStream, peer: IpAddr, tls: Option<TlsAcceptor>, site: Arc<Site>) {
     let _ = stream.set_nodelay(true);
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(STALL));
+    let stream = Box::pin(stream);
     match tls {
         None => speak(stream, peer, &site).await,
         Some(tls) => {
@@ -72,7 +77,6 @@ async fn read(
     site: &Site,
 ) -> Result<(Request, Option<OwnedSemaphorePermit>), Response> {
     let (head, body) = request.into_parts();
-    let (body, memory) = read_body(body, site).await?;
     let header = |(name, value): (&hyper::header::HeaderName, &hyper::header::HeaderValue)| Header {
         name: name.as_str().into(),
         value: String::from_utf8_lossy(value.as_bytes()).into(),
@@ -87,44 +91,31 @@ async fn read(
         path: head.uri.path().into(),
         query: head.uri.query().unwrap_or_default().into(),
         headers: head.headers.iter().map(header).collect(),
-        body,
+        body: Bytes::new(),
     };
     request.base_url = site.base_url(&request);
-    Ok((request, memory))
+    match site.uploads.read(body, request.header("expect").is_some()).await {
+        Ok((body, memory)) => Ok((Request { body, ..request }, memory)),
+        Err(fault) => Err(refuse(&request, &fault)),
+    }
 }
 
-/// It claims memory as the bytes come, so a client that only announces them holds none.
-async fn read_body(
-    mut body: Incoming,
-    site: &Site,
-) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Response> {
-    let too_large = || Response::text(413, &format!("a request's body may have {MAX_BODY_BYTES} bytes"));
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
+/// In the form that the request's client reads.
+fn refuse(request: &Request, fault: &Fault) -> Response {
+    let (status, code, message) = match fault {
+        Fault::TooLarge => (413, Code::Limit, format!("a request's body may have {MAX_BODY_BYTES} bytes")),
+        Fault::Late => (408, Code::Invalid, "the body did not arrive in time".into()),
+        Fault::Malformed => (400, Code::Invalid, "the body is cut short or malformed".into()),
+        Fault::Dropped => (
+            Response::UNAVAILABLE,
+            Code::Unavailable,
+            "the body came too slowly while others waited for room".into(),
+        ),
+    };
+    match sqs::claims(request) {
+        true => Response { status, ..sqs::refuse(request, Refusal::new(code, message)) },
+        false => Response::text(status, &message),
     }
-    let (mut bytes, mut memory, deadline) =
-        (Vec::new(), None::<OwnedSemaphorePermit>, Instant::now() + PATIENCE);
-    while let Some(frame) = timeout_at(deadline, body.frame())
-        .await
-        .map_err(|_| Response::text(408, "the body did not arrive in time"))?
-    {
-        let frame = frame.map_err(|_| Response::text(400, "the body is cut short or malformed"))?;
-        let data = frame.into_data().unwrap_or_default();
-        if bytes.len() + data.len() > MAX_BODY_BYTES {
-            return Err(too_large());
-        }
-        let unclaimed = (bytes.len() + data.len()).saturating_sub(bytes.len().max(FREE_BODY_BYTES));
-        let more = site.body_bytes.clone().try_acquire_many_owned(unclaimed as u32);
-        let more = more.map_err(|_| {
-            Response::text(Response::UNAVAILABLE, "the broker gets requests faster than it can write them")
-        })?;
-        match &mut memory {
-            Some(memory) => memory.merge(more),
-            None => memory = Some(more),
-        }
-        bytes.extend_from_slice(&data);
-    }
-    Ok((bytes.into(), memory))
 }
 
 fn written(Response { status, headers, body }: Response) -> hyper::Response<Full<Bytes>> {

@@ -92,6 +92,12 @@ impl Response {
         self
     }
 
+    /// Whether the broker should try its request again, as after a failover. One that says when to come
+    /// back leaves that to its client.
+    pub fn is_worth_a_retry(&self) -> bool {
+        self.status == Self::UNAVAILABLE && !self.headers.iter().any(|header| header.name == "retry-after")
+    }
+
     pub fn status_of(refusal: &Refusal) -> u32 {
         match refusal.code() {
             Code::Unauthenticated => 401,

@@ -1,6 +1,6 @@
 //! `/metrics`, for Prometheus. `docs/monitoring.md` lists them.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use popq_protocol::wire::{Code, GroupStats, Refusal};
 use prometheus::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// The rest is wanted most when the engine is stuck.
 const COUNTS_WITHIN: Duration = Duration::from_secs(5);
+/// So is it when the disk hangs.
+const READINGS_WITHIN: Duration = Duration::from_secs(2);
 const MOST_GROUPS: usize = 20_000;
 
 type Count = (&'static str, &'static str, fn(&GroupStats) -> f64);
@@ -30,8 +32,10 @@ const OF_TOPICS: [Count; 4] = [
     ("size_bytes", "The size of its messages, as max_bytes counts it.", |stats| stats.topic_bytes as f64),
 ];
 
-const OF_GROUPS: [Count; 15] = [
+const OF_GROUPS: [Count; 17] = [
     ("ready_messages", "Messages that a pop could take.", |stats| stats.ready as f64),
+    ("unmatched_messages", "Messages that its filter will pass over.", |stats| stats.unmatched as f64),
+    ("stuck", "1 if the broker fails at some of its background work.", |stats| stats.stuck.is_some().into()),
     ("blocked_messages", "Messages behind a busy key.", |stats| stats.blocked as f64),
     ("in_flight_messages", "Leases that are held.", |stats| stats.in_flight as f64),
     ("retrying_messages", "Messages that wait for their next attempt.", |stats| stats.retrying as f64),
@@ -73,31 +77,55 @@ impl Site {
     }
 
     async fn scrape(&self, request: &Request) -> Result<Families, Refusal> {
-        let token = self.scraper(request).await?;
+        let tokens = self.tokens().await;
+        let token = self.scraper(request, &tokens)?;
         let _turn = self.scraping.acquire().await;
         let mut families = Families::default();
         families.add("popq_build_info", "Always 1.", [([("version", env!("CARGO_PKG_VERSION"))], 1.0)]);
         families.one(
             "popq_ready",
             "1 if this node serves, or reaches a leader that does.",
-            self.is_ready().await.into(),
+            self.check_readiness().await.is_ok().into(),
+        );
+        families.one(
+            "popq_disk_failing",
+            "1 while its disk fails or hangs.",
+            self.broker.disk_fault.borrow().is_some().into(),
+        );
+        families.one(
+            "popq_tokens_unconfirmed",
+            "Tokens that wait for `popq token confirm` after a restore.",
+            tokens.unconfirmed().count() as f64,
+        );
+        let expiry =
+            self.identity.certificate_validity().and_then(|valid| valid.end.duration_since(UNIX_EPOCH).ok());
+        families.add(
+            "popq_certificate_expiry_timestamp_seconds",
+            "When the certificate that clients are shown expires.",
+            expiry.map(|since| ([], since.as_secs_f64())),
         );
         families.one("popq_connections", "QUIC connections of clients.", self.broker.connections() as f64);
         let meters = &self.broker.meters;
         let synced = self.stores.last().map(|store| store.sync_times.collect()).unwrap_or_default();
         families.0.extend(
-            [meters.commit.collect(), synced, meters.send_to_pop.collect(), meters.lease_lost.collect()]
-                .concat(),
+            [
+                meters.commit.collect(),
+                synced,
+                meters.send_to_pop.collect(),
+                meters.lease_lost.collect(),
+                meters.failed_chores.collect(),
+            ]
+            .concat(),
         );
 
         let stores = self.stores.clone();
-        if let Ok(Ok((readings, room_bytes))) = tokio::task::spawn_blocking(move || read(&stores)).await {
+        if let Some((readings, room_bytes)) = self.read_disk(move || read(&stores)).await {
             families.of_stores(&readings, room_bytes);
         }
         if let Some(node) = &self.broker.node {
             families.of_node(&node.standing());
         }
-        let mut calls = Calls::new(&self.broker, self.broker.session(token, "metrics"), 0);
+        let mut calls = Calls::new(&self.broker, self.broker.request_session(token, None, "metrics"), 0);
         if self.broker.is_serving() {
             let counts = tokio::time::timeout(COUNTS_WITHIN, calls.all_stats(MOST_GROUPS)).await;
             let (groups, lacks_some) = counts.ok().and_then(Result::ok).unwrap_or((Vec::new(), true));
@@ -111,7 +139,28 @@ impl Site {
         Ok(families)
     }
 
-    async fn scraper(&self, request: &Request) -> Result<Token, Refusal> {
+    /// `None` if it fails or takes long. While one read hangs, no other is begun.
+    async fn read_disk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+    ) -> Option<T> {
+        let reading = async {
+            let turn = self.reading.clone().acquire_owned().await.ok()?;
+            tokio::task::spawn_blocking(move || (read(), turn).0).await.ok()?.ok()
+        };
+        tokio::time::timeout(READINGS_WITHIN, reading).await.ok()?
+    }
+
+    /// Only an engine keeps them up to date in memory.
+    async fn tokens(&self) -> Tokens {
+        if self.broker.is_serving() {
+            return self.broker.access.tokens();
+        }
+        let rows = Rows::new(self.stores[0].clone());
+        self.read_disk(move || Tokens::stored(&rows)).await.unwrap_or_default()
+    }
+
+    fn scraper(&self, request: &Request, tokens: &Tokens) -> Result<Token, Refusal> {
         let secret = match request.bearer() {
             Some(secret) => secret,
             // With `http_url`, a proxy may bring anybody here.
@@ -123,14 +172,9 @@ impl Site {
                 ));
             }
         };
-        if self.broker.is_serving() {
-            return self.broker.access.by_secret(secret);
-        }
-        let (_turn, rows) = (self.scraping.acquire().await, Rows::new(self.stores[0].clone()));
-        let tokens = tokio::task::spawn_blocking(move || Tokens::stored(&rows))
-            .await
-            .map_err(|_| StoreError::Closed)?;
-        self.broker.access.by_secret_among(&tokens.unwrap_or_default(), secret)
+        let token = self.broker.access.by_secret(tokens, secret)?;
+        token.iter().try_for_each(|token| tokens.check(token))?;
+        Ok(token)
     }
 }
 

@@ -8,12 +8,14 @@ mod listener;
 mod metrics;
 mod route;
 mod sites;
+mod uploads;
 
 use std::sync::{Arc, Weak, atomic::AtomicU64};
 
 pub use calls::Calls;
 pub use exchange::{Request, Response};
 pub use listener::{Listener, Listening};
+use popq_certs::Identity;
 use prost::Message;
 pub use sites::{authority_of, is_from_a_browser};
 use tokio::sync::Semaphore;
@@ -25,6 +27,7 @@ struct Site {
     broker: Arc<Broker>,
     /// Its store, and in a cluster its log.
     stores: Vec<Arc<Rocks>>,
+    identity: Arc<Identity>,
     sqs: Arc<Sqs>,
     sqs_open: bool,
     is_tls: bool,
@@ -34,8 +37,10 @@ struct Site {
     /// Request ids count up from a random start, so that their rows lie together.
     first_id: u128,
     ids: AtomicU64,
-    body_bytes: Arc<Semaphore>,
+    uploads: uploads::Uploads,
     scraping: Semaphore,
+    /// A scrape's turn at the disk.
+    reading: Arc<Semaphore>,
 }
 
 /// Even without a listener, a node answers what the others pass on. Needs a tokio runtime.
@@ -43,20 +48,23 @@ pub fn start(
     listener: Option<Listener>,
     broker: &Arc<Broker>,
     stores: &[Arc<Rocks>],
+    identity: &Arc<Identity>,
     config: &Config,
 ) -> Option<Listening> {
     let site = Arc::new(Site {
         broker: broker.clone(),
         stores: stores.to_vec(),
-        sqs: Arc::new(Sqs::new(broker.clone())),
+        identity: identity.clone(),
+        sqs: Arc::new(Sqs::new(broker.clone(), config.disk_encrypted)),
         sqs_open: config.sqs_open,
         is_tls: config.http_tls,
         is_loopback: listener.as_ref().is_none_or(|listener| listener.addr.ip().is_loopback()),
         url: config.http_url.as_deref().map(sites::plain_url),
         first_id: rand::random(),
         ids: AtomicU64::new(0),
-        body_bytes: Arc::new(Semaphore::new(config.memory().requests())),
+        uploads: uploads::Uploads::new(config.memory().requests()),
         scraping: Semaphore::new(1),
+        reading: Arc::new(Semaphore::new(1)),
     });
     if let Some(node) = &broker.node {
         let weak = Arc::downgrade(&site);

@@ -18,10 +18,8 @@ impl Site {
     pub(super) async fn answer(&self, request: Request) -> Response {
         let only_reads = matches!(&*request.method, "GET" | "HEAD");
         match &*request.path {
-            "/healthz" if only_reads => return verdict(self.broker.is_running(), "the engine has ended"),
-            "/readyz" if only_reads => {
-                return verdict(self.is_ready().await, "it can neither serve nor reach a leader");
-            }
+            "/healthz" if only_reads => return verdict(self.check_health()),
+            "/readyz" if only_reads => return verdict(self.check_readiness().await),
             _ => {}
         }
         let is_sqs = sqs::claims(&request);
@@ -37,7 +35,10 @@ impl Site {
             path if path.starts_with(dashboard::API) => {
                 match self.answer_at_leader(&request, dashboard::retry_for(&request)).await {
                     failed if failed.status == Response::UNAVAILABLE => {
-                        dashboard::answer_alone(&self.broker, &request).boxed().await.unwrap_or(failed)
+                        dashboard::answer_alone(&self.broker, &self.stores[0], &request)
+                            .boxed()
+                            .await
+                            .unwrap_or(failed)
                     }
                     response => response,
                 }
@@ -48,11 +49,22 @@ impl Site {
         }
     }
 
-    pub(super) async fn is_ready(&self) -> bool {
+    fn check_health(&self) -> Result<(), String> {
+        match self.broker.disk_fault.borrow().clone() {
+            _ if !self.broker.is_running() => Err("the engine has ended".into()),
+            Some(fault) => Err(format!("its disk is failing: {fault}")),
+            None if self.broker.node.is_none() && !self.broker.is_serving() => {
+                Err(StoreError::Closed.to_string())
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn check_readiness(&self) -> Result<(), String> {
+        self.check_health()?;
         match &self.broker.node {
-            _ if !self.broker.is_running() => false,
-            Some(node) if !self.broker.is_serving() => node.has_leader_in_reach().await,
-            _ => self.broker.is_serving(),
+            Some(node) if !self.broker.is_serving() => Ok(node.check_following().await?),
+            _ => Ok(()),
         }
     }
 
@@ -68,7 +80,7 @@ impl Site {
                 }
                 _ => self.answer_as_leader(request).await,
             };
-            if response.status != Response::UNAVAILABLE
+            if !response.is_worth_a_retry()
                 || !self.broker.is_running()
                 || Instant::now() >= *give_up.get_or_insert(Instant::now() + retry_for)
             {
@@ -99,6 +111,6 @@ impl Site {
     }
 }
 
-fn verdict(is_well: bool, fault: &str) -> Response {
-    if is_well { Response::text(200, "ok") } else { Response::text(Response::UNAVAILABLE, fault) }
+fn verdict(outcome: Result<(), String>) -> Response {
+    outcome.map_or_else(|fault| Response::text(Response::UNAVAILABLE, &fault), |()| Response::text(200, "ok"))
 }

@@ -67,8 +67,19 @@ pub fn decide(action: decide::Action, ids: impl IntoIterator<Item = u64>) -> Cal
     Call::Decide(wire::Decide { ids: ids.into_iter().collect(), of_key: None, action: Some(action) })
 }
 
+/// For the first page of them.
+pub fn decide_by_key(action: decide::Action, topic: &str, key: &str) -> Call {
+    let of_key = Some(wire::OfKey { topic: topic.into(), key: key.into(), start: 0 });
+    Call::Decide(wire::Decide { ids: Vec::new(), of_key, action: Some(action) })
+}
+
 pub fn ask(topic: &str, after: Duration) -> Call {
-    Call::Ask(wire::Ask { topic: topic.into(), after_ms: after.as_millis() as u64, max: 100 })
+    Call::Ask(wire::Ask {
+        topic: topic.into(),
+        after_ms: after.as_millis() as u64,
+        max: 100,
+        topic_serial: None,
+    })
 }
 
 pub fn per_key(mode: wire::KeyMode, limit: u32) -> wire::PerKey {

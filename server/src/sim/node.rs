@@ -65,7 +65,7 @@ impl Sim {
             replies: Vec::new(),
             woken: BTreeSet::new(),
             commits: 0,
-            caller: Caller { client: "a client".into(), token: None, makes_topics: true },
+            caller: Caller { client: "a client".into(), token: None, pass: None, makes_topics: true },
             syncing: None,
             next_wake: None,
             tickets: 0,
@@ -125,7 +125,7 @@ impl Sim {
                 Response::Backup(_) => Ok(Some(Answer::BackedUp(Default::default()))),
                 Response::Cluster(_) => Ok(Some(Answer::Nodes(Default::default()))),
                 Response::SignIn => Ok(Some(Answer::Link(Default::default()))),
-                Response::Waiting => Ok(None),
+                Response::Waiting(_) => Ok(None),
             });
             self.replies.push((ticket, reply));
         }

@@ -18,6 +18,7 @@ pub enum Bug {
     WakesNobodyOnASend,
     TrimsWhatIsNeeded,
     ServesARevokedToken,
+    CancelsAPlainMessage,
 }
 
 thread_local! {
@@ -45,6 +46,7 @@ fn every_planted_bug_is_caught() {
         WakesNobodyOnASend,
         TrimsWhatIsNeeded,
         ServesARevokedToken,
+        CancelsAPlainMessage,
     ] {
         PLANTED.set(Some(bug));
         let seed = (0..20).find(|&seed| std::panic::catch_unwind(|| World::new(seed).run()).is_err());

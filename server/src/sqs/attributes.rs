@@ -12,6 +12,7 @@ use super::{
     Context, Input,
     error::{Error, Kind},
     input::{missing, number_in},
+    policies::allowed_sources,
     queue::{Queue, is_fifo, name_in_arn},
 };
 use crate::{broker::wall_ms, engine::Right};
@@ -20,6 +21,7 @@ pub const VISIBILITY: RangeInclusive<u64> = 0..=43_200;
 pub const DELAY: RangeInclusive<u64> = 0..=900;
 pub const WAIT: RangeInclusive<u64> = 0..=20;
 pub const MOST_BYTES: u64 = 1 << 20;
+const DEDUP_WINDOW_MS: u64 = 5 * 60_000;
 const RETENTION: RangeInclusive<u64> = 60..=1_209_600;
 /// The engine's shortest lease, which stands for a visibility timeout of 0.
 pub const NO_VISIBILITY_MS: u64 = limits::INVISIBLE.start().as_millis() as u64;
@@ -40,13 +42,13 @@ const NOTED: [(&str, Rule, Option<&str>, bool); 11] = [
     ("ReceiveMessageWaitTimeSeconds", Rule::Number(WAIT), Some("0"), false),
     ("ContentBasedDeduplication", FLAG, Some("false"), true),
     ("DeduplicationScope", Rule::OneOf(&["queue", "messageGroup"]), Some("queue"), true),
+    ("RedriveAllowPolicy", Rule::Json, None, false),
     // The rest are only kept.
     ("FifoThroughputLimit", Rule::OneOf(&["perQueue", "perMessageGroupId"]), Some("perQueue"), true),
     ("SqsManagedSseEnabled", FLAG, Some("false"), false),
     ("KmsMasterKeyId", Rule::Text, None, false),
     ("KmsDataKeyReusePeriodSeconds", Rule::Number(60..=86_400), None, false),
     ("Policy", Rule::Json, None, false),
-    ("RedriveAllowPolicy", Rule::Json, None, false),
 ];
 
 const COUNTS: [&str; 3] = [
@@ -72,6 +74,25 @@ impl Queue {
         self.attribute(name).and_then(|text| text.parse().ok()).unwrap_or(0)
     }
 
+    /// The flags of `popq group create` or `set` that would make its group behave as SQS does, if it
+    /// needs any. Whoever has changed a queue that `CreateQueue` made has meant to.
+    pub fn unlike_sqs(&self) -> Option<String> {
+        let differs = |test: &dyn Fn(&wire::GroupSettings) -> bool| {
+            self.group.as_ref().is_none_or(|group| self.attribute(TIMES[0]).is_none() && test(group))
+        };
+        let per_key = if self.is_fifo() { "--per-key ordered" } else { "--per-key any" };
+        let flags = [
+            (differs(&|group| group.per_key != Change::for_first_group(&self.name).group.per_key), per_key),
+            (
+                differs(&|group| group.max_attempts() > 0 && group.dead_letter_topic().is_empty()),
+                "--max-attempts unlimited",
+            ),
+            (differs(&|group| group.backoff_max_ms() > 0), "--backoff 0s..0s"),
+        ];
+        let flags = Vec::from_iter(flags.into_iter().filter(|(differs, _)| *differs).map(|(_, flag)| flag));
+        (!flags.is_empty()).then(|| flags.join(" "))
+    }
+
     pub fn invisible_ms(&self) -> u64 {
         self.group.as_ref().map_or(30_000, wire::GroupSettings::invisible_ms)
     }
@@ -85,26 +106,44 @@ pub struct Change {
 }
 
 impl Change {
-    /// SQS's own ways.
-    pub fn for_new_queue(name: &str) -> Self {
+    /// SQS's own ways of delivering.
+    pub fn for_first_group(name: &str) -> Self {
         let mode = if is_fifo(name) { KeyMode::Ordered } else { KeyMode::Any };
-        let mut change = Self {
-            topic: wire::TopicSettings { dedup_window_ms: Some(5 * 60_000), ..Default::default() },
-            group: wire::GroupSettings {
-                max_attempts: Some(0),
-                backoff_min_ms: Some(0),
-                backoff_max_ms: Some(0),
-                per_key: Some(wire::PerKey { mode: mode.into(), limit: 0 }),
-                ..Default::default()
-            },
+        let group = wire::GroupSettings {
+            max_attempts: Some(0),
+            backoff_min_ms: Some(0),
+            backoff_max_ms: Some(0),
+            per_key: Some(wire::PerKey { mode: mode.into(), limit: 0 }),
+            ..Default::default()
         };
-        change.retain_for(4 * 86_400);
+        Self { group, ..Default::default() }
+    }
+
+    /// For a topic that becomes a queue. It sets no retention, which could expire what the topic holds.
+    pub fn for_adopted_queue(name: &str) -> Self {
+        let mut change = Self::for_first_group(name);
+        change.topic.dedup_window_ms = is_fifo(name).then_some(DEDUP_WINDOW_MS);
         TIMES.into_iter().for_each(|time| change.stamp(time));
+        change
+    }
+
+    pub fn for_new_queue(name: &str) -> Self {
+        let mut change = Self::for_adopted_queue(name);
+        change.topic.dedup_window_ms = Some(DEDUP_WINDOW_MS);
+        change.retain_for(4 * 86_400);
         change
     }
 
     pub fn set(&mut self, queue: &str, name: &str, text: &str) -> Result<(), Error> {
         let bad = |message: String| Kind::InvalidAttributeValue.says(message);
+        match name {
+            // On a FIFO queue it also applies to the messages that wait.
+            "DelaySeconds" if is_fifo(queue) => {
+                self.topic.line_delay_ms = Some(1000 * number_in(name, text, DELAY).map_err(bad)?)
+            }
+            "RedriveAllowPolicy" if !text.is_empty() => drop(allowed_sources(text).map_err(bad)?),
+            _ => {}
+        }
         match name {
             "VisibilityTimeout" => {
                 self.group.invisible_ms =
@@ -216,16 +255,23 @@ impl Context<'_> {
         input: Input<'_>,
         mut change: Change,
     ) -> Result<Change, Error> {
-        input
-            .text_map("Attributes")?
-            .into_iter()
-            .try_for_each(|(name, text)| change.set(queue, name, text))?;
+        for (name, text) in input.text_map("Attributes")? {
+            change.set(queue, name, text)?;
+            if let Some(fault) = self.false_claim(name, text) {
+                return Err(Kind::InvalidAttributeValue.says(format!("{name} is refused: {fault}")));
+            }
+        }
         let fault = match change.group.dead_letter_topic() {
             "" => return Ok(change),
             target if target == queue => "is the queue itself",
             target if is_fifo(target) != is_fifo(queue) => "must be FIFO if, and only if, the queue is",
-            target if self.find(target).await?.is_none() => "does not exist",
-            _ => return Ok(change),
+            target => match self.find(target).await? {
+                None => "does not exist",
+                Some(target) if !target.takes_dead_letters_of(queue) => {
+                    "has a RedriveAllowPolicy that leaves this queue out"
+                }
+                Some(_) => return Ok(change),
+            },
         };
         Err(Kind::InvalidParameterValue.says(format!("the dead-letter queue in RedrivePolicy {fault}")))
     }
@@ -237,6 +283,8 @@ impl Context<'_> {
         }
         let mut change = self.read_attributes(&queue.name, input, Change::default()).await?;
         change.stamp(TIMES[1]);
+        self.calls.caller().needs(Right::Manage, &queue.name)?;
+        self.make_first_group(&queue).await?;
         self.calls.once::<wire::Topics>(0, change.into_call(&queue.name, PutMode::Set)).await?;
         Ok(json!({}))
     }
@@ -250,7 +298,7 @@ impl Context<'_> {
         let is_wanted = |name: &str| names.contains(&"All") || names.contains(&name);
         let mut all = self.settings_of(&queue);
         // A token that may only send gets the rest of "All".
-        let may_count = self.calls.caller().may(Right::Pop, &queue.name);
+        let may_count = self.calls.caller().may(Right::Monitor, &queue.name);
         if COUNTS.iter().any(|count| names.contains(count) || (may_count && is_wanted(count))) {
             let stats = self.stats(&queue).await?;
             let counts = [stats.ready + stats.blocked, stats.in_flight + stats.retrying, stats.scheduled];
@@ -270,8 +318,9 @@ impl Context<'_> {
         ]);
         all.extend(TIMES.map(|time| (time, queue.number(time).to_string())));
         all.extend(queue.is_fifo().then(|| ("FifoQueue", "true".to_owned())));
-        for (name, ..) in NOTED.iter().filter(|(.., needs_fifo)| queue.is_fifo() || !needs_fifo) {
-            all.extend(queue.attribute(name).map(|text| (*name, text.to_owned())));
+        for (name, _, default, _) in NOTED.iter().filter(|(.., needs_fifo)| queue.is_fifo() || !needs_fifo) {
+            let text = queue.attribute(name).filter(|text| self.false_claim(name, text).is_none());
+            all.extend(text.or(*default).map(|text| (*name, text.to_owned())));
         }
         if !group.dead_letter_topic().is_empty() {
             let policy = json!({"deadLetterTargetArn": self.arn(group.dead_letter_topic()), "maxReceiveCount": group.max_attempts()});

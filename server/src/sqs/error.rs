@@ -30,6 +30,8 @@ pub enum Kind {
     MissingAction,
     MissingAuthenticationToken,
     MissingParameter,
+    /// To its client it is `ServiceUnavailable`. The cause outlasts a failover, so the broker does not try again.
+    NotNow,
     OverLimit,
     QueueDoesNotExist,
     QueueNameExists,
@@ -46,6 +48,11 @@ impl Kind {
         Error { kind: self, message: message.into() }
     }
 
+    /// Its name in the JSON protocol.
+    pub fn name(self) -> String {
+        format!("{:?}", if self == Self::NotNow { Self::ServiceUnavailable } else { self })
+    }
+
     /// Its name in the query protocol, which most SDKs show under either.
     pub fn code(self) -> String {
         match self {
@@ -58,7 +65,7 @@ impl Kind {
             | Self::MessageNotInflight
             | Self::TooManyEntriesInBatchRequest
             | Self::UnsupportedOperation => format!("AWS.SimpleQueueService.{self:?}"),
-            _ => format!("{self:?}"),
+            _ => self.name(),
         }
     }
 
@@ -71,7 +78,7 @@ impl Kind {
             | Self::SignatureDoesNotMatch => 403,
             Self::ResourceNotFoundException => 404,
             Self::InternalFailure => 500,
-            Self::ServiceUnavailable => Response::UNAVAILABLE,
+            Self::NotNow | Self::ServiceUnavailable => Response::UNAVAILABLE,
             _ => 400,
         }
     }
@@ -89,7 +96,8 @@ impl From<Refusal> for Error {
             Code::Conflict => Kind::QueueNameExists,
             Code::Unauthenticated => Kind::InvalidClientTokenId,
             Code::Forbidden => Kind::AccessDenied,
-            Code::GroupFull | Code::NoRoom => Kind::OverLimit,
+            Code::GroupFull => Kind::OverLimit,
+            Code::NoRoom => Kind::NotNow,
             Code::Unavailable | Code::NotLeader => Kind::ServiceUnavailable,
             Code::Unsupported => Kind::UnsupportedOperation,
             Code::Storage | Code::Unspecified => Kind::InternalFailure,

@@ -7,6 +7,7 @@ mod error;
 mod input;
 mod message;
 mod moves;
+mod policies;
 mod protocol;
 mod query;
 mod queue;
@@ -35,6 +36,8 @@ pub const CLIENT_PREFIX: &str = "sqs:";
 
 pub struct Sqs {
     broker: Arc<Broker>,
+    /// The setting `disk_encrypted`.
+    is_disk_encrypted: bool,
     queues: queue::Cache,
     moves: moves::Running,
 }
@@ -62,8 +65,8 @@ pub fn refuse(request: &Request, refusal: Refusal) -> Response {
 }
 
 impl Sqs {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, queues: Default::default(), moves: Default::default() }
+    pub fn new(broker: Arc<Broker>, is_disk_encrypted: bool) -> Self {
+        Self { broker, is_disk_encrypted, queues: Default::default(), moves: Default::default() }
     }
 
     pub async fn answer(self: &Arc<Self>, request: &Request) -> Response {
@@ -81,21 +84,27 @@ impl Sqs {
         if http::is_from_a_browser(request) {
             return Err(Kind::AccessDenied.says("requests from browsers are refused"));
         }
-        let signed = signature::Signed::of(request);
+        let (signed, tokens) = (signature::Signed::of(request), self.broker.access.tokens());
         let (token, region) = match signed {
             _ if request.is_open => (None, signed.map_or("us-east-1", |signed| signed.region)),
-            Ok(signed) => (signed.verify(&self.broker.access, request, wall_ms())?, signed.region),
+            Ok(signed) => (signed.verify(&self.broker.access, &tokens, request, wall_ms())?, signed.region),
             Err(error) => return Err(error),
         };
+        // Some actions reach the engine only through the front end's own look-ups.
+        token
+            .iter()
+            .try_for_each(|token| tokens.check(token))
+            .map_err(|refusal| Kind::NotNow.says(refusal.message))?;
         let name = token.as_ref().map_or(crate::engine::FIRST_TOKEN, |token| &token.name);
         let client = format!("{CLIENT_PREFIX}{name}@{}", request.peer);
-        let calls = Calls::new(&self.broker, self.broker.session(token, &client), request.first_id());
+        let calls =
+            Calls::new(&self.broker, self.broker.request_session(token, None, &client), request.first_id());
         Ok(Context { sqs: self, calls, request, region: region.to_owned() })
     }
 
     /// For looking up what a caller needs to know, whatever its rights.
     fn own_calls(&self) -> Calls {
-        Calls::new(&self.broker, self.broker.session(None, CLIENT_PREFIX), rand::random())
+        Calls::new(&self.broker, self.broker.own_session(CLIENT_PREFIX), rand::random())
     }
 }
 

@@ -110,6 +110,7 @@ impl Context<'_> {
             ..Default::default()
         };
 
+        self.make_first_group(&source).await?;
         let mut mover = Mover::new(self.sqs, &source.name, started_ms, self.calls.another())?;
         mover.save(&task).await?;
         tokio::spawn(mover.run(task));
@@ -268,7 +269,7 @@ impl Mover {
         moved
     }
 
-    async fn send_for(&self, task: &Task, mut message: wire::Message) -> Result<wire::Send, Error> {
+    async fn send_for(&self, task: &Task, message: wire::Message) -> Result<wire::Send, Error> {
         let topic = task.destination.as_ref().or(message.properties.get(origin::TOPIC)).cloned();
         let topic = topic.ok_or_else(|| invalid("CouldNotDetermineMessageSource: a message was sent straight to this queue; name a DestinationArn"))?;
         // The send would make it.
@@ -276,7 +277,6 @@ impl Mover {
             .find(&topic)
             .await?
             .ok_or_else(|| invalid(format!("there is no queue {}", quoted(&topic))))?;
-        message.properties.retain(|name, _| !name.starts_with(origin::PREFIX));
         Ok(wire::Send::new(topic, [wire::Message { dedup_id: None, ..message }]))
     }
 

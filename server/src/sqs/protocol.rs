@@ -57,12 +57,14 @@ impl Protocol {
         let fault = if kind.is_senders_fault() { "Sender" } else { "Receiver" };
         let response = match self {
             Self::Json => {
-                let body = json!({"__type": format!("com.amazonaws.sqs#{kind:?}"), "message": message});
+                let body =
+                    json!({"__type": format!("com.amazonaws.sqs#{}", kind.name()), "message": message});
                 Response::new(kind.status(), JSON, body.to_string())
                     .with("x-amzn-query-error", &format!("{code};{fault}"))
             }
             Self::Query => Response::new(kind.status(), XML, xml::error(fault, &code, message, &id)),
         };
+        let response = if *kind == Kind::NotNow { response.with("retry-after", "1") } else { response };
         response.with("x-amzn-requestid", &id)
     }
 }

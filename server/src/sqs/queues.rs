@@ -2,7 +2,7 @@
 
 use popq_protocol::{
     DEFAULT_GROUP, limits, quoted,
-    wire::{self, Code, PutMode, decide, request::Call},
+    wire::{self, Code, PutMode, Status, decide, request::Call},
 };
 use serde_json::{Map, Value, json};
 
@@ -18,6 +18,8 @@ use crate::{broker::wall_ms, engine::Right};
 const MOST_NAME_CHARS: usize = 80;
 const MOST_LISTED: u64 = 1000;
 const MOST_TAGS: usize = 50;
+/// How often a purge looks for delayed messages that have yet to become ready.
+const MOST_PURGE_ROUNDS: usize = 10_000;
 /// Of the notes that are tags.
 const TAG: &str = "sqs.tag.";
 
@@ -42,20 +44,49 @@ impl Context<'_> {
             return Err(invalid("FifoQueue must be true if, and only if, the queue's name ends in .fifo"));
         }
         let url = json!({"QueueUrl": self.url(name)});
-        if self.find(name).await?.is_none() {
-            let mut new = self.read_attributes(name, input, Change::for_new_queue(name)).await?;
+        let found = self.find(name).await?;
+        if found.as_ref().is_none_or(|queue| queue.group.is_none()) {
+            let (new, mode) = match found {
+                None => (Change::for_new_queue(name), PutMode::Create),
+                Some(_) => (Change::for_adopted_queue(name), PutMode::Adopt),
+            };
+            let mut new = self.read_attributes(name, input, new).await?;
             // The two protocols differ in its case.
-            add_tags(&mut new, None, [input.text_map("tags")?, input.text_map("Tags")?].concat())?;
-            match self.calls.once::<wire::Topics>(0, new.into_call(name, PutMode::Create)).await {
-                // Another request has made it meanwhile.
+            add_tags(
+                &mut new,
+                found.as_deref(),
+                [input.text_map("tags")?, input.text_map("Tags")?].concat(),
+            )?;
+            match self.calls.once::<wire::Topics>(0, new.into_call(name, mode)).await {
+                // The topic has had a group, or another request has made it meanwhile.
                 Err(refusal) if refusal.code() == Code::Conflict => {}
                 made => return Ok(made.map(|_| url)?),
             }
         }
-        let wanted = self.read_attributes(name, input, Change::default()).await?;
-        match wanted.is_met_by(&*self.queue_named(name).await?) {
-            true => Ok(url),
-            false => Err(Kind::QueueNameExists.says(format!("queue {name:?} exists with other attributes"))),
+        let (wanted, queue) =
+            (self.read_attributes(name, input, Change::default()).await?, self.queue_named(name).await?);
+        let fault = match queue.unlike_sqs() {
+            Some(flags) if queue.group.is_none() => format!(
+                "as a topic with no group `default`; to make that, run `popq group create {name} default {flags}`"
+            ),
+            Some(flags) => format!(
+                "as a topic that does not deliver as SQS does; to make it, run `popq group set {name} default {flags}`"
+            ),
+            None if wanted.is_met_by(&queue) => return Ok(url),
+            None => "with other attributes".into(),
+        };
+        Err(Kind::QueueNameExists.says(format!("queue {name:?} exists {fault}")))
+    }
+
+    /// Gives a topic that has never had a group its group `default`, with SQS's ways and not popq's.
+    pub(super) async fn make_first_group(&mut self, queue: &Queue) -> Result<(), Error> {
+        if queue.group.is_some() || queue.has_other_groups {
+            return Ok(());
+        }
+        let adopt = Change::for_first_group(&queue.name).into_call(&queue.name, PutMode::Adopt);
+        match self.calls.call::<wire::Topics>(adopt).await {
+            Err(refusal) if refusal.code() != Code::Conflict => Err(refusal.into()),
+            _ => Ok(()),
         }
     }
 
@@ -73,30 +104,29 @@ impl Context<'_> {
         let (queue, group) = (self.queue(input).await?, DEFAULT_GROUP.to_owned());
         self.calls.caller().needs(Right::Manage, &queue.name)?;
         let topic = queue.name.clone();
-        if queue.group.is_none() {
-            // A new group that nobody pops would keep all that the topic gets from now on.
-            if queue.has_other_groups {
-                return Ok(json!({}));
-            }
-            let put = wire::PutGroup {
-                topic: topic.clone(),
-                group: group.clone(),
-                mode: PutMode::Declare.into(),
-                ..Default::default()
-            };
-            self.calls.call::<wire::Groups>(Call::PutGroup(put)).await?;
+        // A new group that nobody pops would keep all that the topic gets from now on.
+        if queue.group.is_none() && queue.has_other_groups {
+            return Ok(json!({}));
         }
+        self.make_first_group(&queue).await?;
         // First, since some may fall due meanwhile. They are the topic's, so other groups would lose them too.
         if !queue.has_other_groups {
-            self.cancel_delayed(&topic).await?;
+            let until_ms = wall_ms() + 1;
+            for _ in 0..MOST_PURGE_ROUNDS {
+                if self.cancel_delayed(&topic, until_ms).await? {
+                    break;
+                }
+            }
         }
         let seek = wire::Seek { topic, group, to: Some(wire::Position { at_ms: None }) };
         self.calls.once::<wire::Groups>(0, Call::Seek(seek)).await?;
         Ok(json!({}))
     }
 
-    async fn cancel_delayed(&mut self, topic: &str) -> Result<(), Error> {
-        let (max, until_ms) = (limits::MAX_DECISIONS as u32, Some(wall_ms() + 1));
+    /// Says whether it could cancel all. A message that only waited behind others becomes ready instead,
+    /// which the purge has to wait for.
+    async fn cancel_delayed(&mut self, topic: &str, until_ms: u64) -> Result<bool, Error> {
+        let (max, until_ms, mut has_all) = (limits::MAX_DECISIONS as u32, Some(until_ms), true);
         let mut find =
             wire::Find { topic: topic.into(), scheduled: true, max, until_ms, ..Default::default() };
         loop {
@@ -104,11 +134,11 @@ impl Context<'_> {
             let ids = Vec::from_iter(found.messages.iter().map(|stored| stored.id));
             if !ids.is_empty() {
                 let action = Some(decide::Action::Cancel(wire::Cancel::default()));
-                self.calls
-                    .call::<wire::Decided>(Call::Decide(wire::Decide { ids, of_key: None, action }))
-                    .await?;
+                let decided: wire::Decided =
+                    self.calls.call(Call::Decide(wire::Decide { ids, of_key: None, action })).await?;
+                has_all &= decided.decisions.iter().all(|decision| decision.status() != Status::TooLate);
             }
-            let Some(cursor) = found.next else { return Ok(()) };
+            let Some(cursor) = found.next else { return Ok(has_all) };
             find.cursor = cursor;
         }
     }

@@ -17,9 +17,13 @@ use super::{
     message::{self, Attributes, is_allowed, md5, without_nulls},
     queue::{ACCOUNT, Queue},
     send::label,
-    settle::{Handle, visible_now},
+    settle::{Handle, give_back},
 };
-use crate::{broker::wall_ms, engine::origin, http::Calls};
+use crate::{
+    broker::wall_ms,
+    engine::{Right, origin},
+    http::Calls,
+};
 
 /// The attribute of a message whose body SQS cannot carry as it is.
 const ENCODING: &str = "popq.encoding";
@@ -43,12 +47,21 @@ impl Context<'_> {
             self.calls.count_from(u128::from_str_radix(&digest[..32], 16).unwrap_or_default());
         }
 
-        let pop = wire::Pop { topic: queue.name.clone(), max, invisible_ms, ..Default::default() };
+        self.calls.caller().needs(Right::Pop, &queue.name)?;
+        self.make_first_group(&queue).await?;
+        let pop = wire::Pop {
+            topic: queue.name.clone(),
+            max,
+            invisible_ms,
+            must_exist: true,
+            defers_death: true,
+            ..Default::default()
+        };
         let (deliveries, calls) = receive(self.calls.another(), pop, Duration::from_secs(wait)).await?;
         self.calls = calls;
         if !deliveries.is_empty() && invisible_ms.unwrap_or(queue.invisible_ms()) == NO_VISIBILITY_MS {
             // If this fails they run out a moment later.
-            let _ = settle(&mut self.calls.another(), &deliveries, visible_now()).await;
+            let _ = settle(&mut self.calls.another(), &deliveries, give_back(Some(0))).await;
         }
         let messages = Vec::from_iter(
             deliveries.into_iter().map(|delivery| self.received(&queue, delivery, &of_system, &wanted)),

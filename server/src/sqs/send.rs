@@ -34,6 +34,10 @@ impl Context<'_> {
 
     pub(super) async fn send_message_batch(&mut self, input: Input<'_>) -> Result<Value, Error> {
         let (queue, batch) = (self.queue(input).await?, Batch::read(input)?);
+        if queue.is_fifo() {
+            // Storing the others would leave a gap in their order.
+            batch.entries.iter().try_for_each(|&entry| check_fifo_labels(&queue, entry))?;
+        }
         let entries = Vec::from_iter(batch.entries.iter().map(|&entry| self.outgoing(&queue, entry)));
         let bytes: usize = entries.iter().flatten().map(|outgoing| outgoing.bytes).sum();
         if bytes as u64 > MOST_BYTES {
@@ -81,11 +85,16 @@ impl Context<'_> {
             }
             own => own.filter(|_| !queue.is_fifo()).unwrap_or(queue.number("DelaySeconds")),
         };
+        let when = if queue.is_fifo() {
+            Some(When::InLineMs(delay * 1000))
+        } else {
+            (delay > 0).then_some(When::DelayMs(delay * 1000))
+        };
         let mut message = wire::Message {
             body: body.to_owned().into(),
             key: label(input, "MessageGroupId")?.map(str::to_owned),
             properties: attributes.into_properties(),
-            due: (delay > 0).then_some(wire::Due { when: Some(When::DelayMs(delay * 1000)) }),
+            due: when.map(|when| wire::Due { when: Some(when) }),
             ..Default::default()
         };
         message.properties.extend(of_system.into_trace().map(|trace| (message::TRACE.into(), trace)));
@@ -105,6 +114,12 @@ pub fn label<'a>(input: Input<'a>, name: &str) -> Result<Option<&'a str>, Error>
         }
         text => Ok(text),
     }
+}
+
+fn check_fifo_labels(queue: &Queue, input: Input) -> Result<(), Error> {
+    let mut labels =
+        wire::Message { key: label(input, "MessageGroupId")?.map(str::to_owned), ..Default::default() };
+    deduplicate(queue, label(input, "MessageDeduplicationId")?, &mut labels)
 }
 
 fn deduplicate(queue: &Queue, given: Option<&str>, message: &mut wire::Message) -> Result<(), Error> {

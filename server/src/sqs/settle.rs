@@ -51,9 +51,10 @@ impl Handle {
     }
 }
 
-/// Unlike a release it counts, as every receive does in SQS.
-pub fn visible_now() -> Action {
-    Action::Nack(wire::Nack { delay_ms: Some(0), error: "its receiver made it visible again".into() })
+/// Unlike a release it counts, as every receive does in SQS. Without a delay the group's backoff applies,
+/// and a queue has none unless an operator has given it one.
+pub fn give_back(delay_ms: Option<u64>) -> Action {
+    Action::Nack(wire::Nack { delay_ms, error: "its receiver made it visible again".into() })
 }
 
 impl Context<'_> {
@@ -106,7 +107,7 @@ impl Context<'_> {
                     .number("VisibilityTimeout", VISIBILITY)?
                     .ok_or_else(|| missing("VisibilityTimeout"))?
                 {
-                    0 => (handle, visible_now()),
+                    0 => (handle, give_back(None)),
                     seconds => {
                         (handle, Action::Extend(wire::Extend { invisible_ms: seconds * 1000, start: false }))
                     }

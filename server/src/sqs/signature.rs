@@ -9,6 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use super::error::{Error, Kind};
 use crate::{
     broker::{Access, Token, hex},
+    engine::Tokens,
     http::Request,
 };
 
@@ -58,7 +59,13 @@ impl<'a> Signed<'a> {
         })
     }
 
-    pub fn verify(self, access: &Access, request: &Request, now_ms: u64) -> Result<Token, Error> {
+    pub fn verify(
+        self,
+        access: &Access,
+        tokens: &Tokens,
+        request: &Request,
+        now_ms: u64,
+    ) -> Result<Token, Error> {
         // Each name brings its header's values into the text that is signed.
         if !self.headers.split(';').is_sorted_by(|a, b| a < b) {
             return Err(
@@ -93,7 +100,7 @@ impl<'a> Signed<'a> {
             }))
         };
         // It does not say which is wrong, or anybody could ask which tokens there are.
-        access.by_signature(self.key, self.signature, sign).map_err(|_| {
+        access.by_signature(tokens, self.key, self.signature, sign).map_err(|_| {
             Kind::SignatureDoesNotMatch.says("the signature does not match: the access key or its secret is wrong or revoked, or the request was changed")
         })
     }

@@ -265,7 +265,11 @@ pub fn retry(id: GroupId, round: u64, due_us: u64, log: LogId, offset: u64) -> K
 
 /// In `retries`: the prefix of the redriven messages of one log.
 pub fn redrives(id: GroupId, log: LogId) -> Key {
-    Builder(group(id)).kind(2).log(log).0
+    Builder(all_redrives(id)).log(log).0
+}
+
+pub fn all_redrives(id: GroupId) -> Key {
+    Builder(group(id)).kind(2).0
 }
 
 pub fn redrive(id: GroupId, log: LogId, order: u64) -> Key {
@@ -274,12 +278,25 @@ pub fn redrive(id: GroupId, log: LogId, order: u64) -> Key {
 
 /// In `retries`: a message behind its key.
 pub fn parked(id: GroupId, message_key: &[u8], priority: u8, turn: u64) -> Key {
-    Builder(group(id)).kind(3).text(message_key).kind(priority).number(turn).0
+    Builder(all_parked(id)).text(message_key).kind(priority).number(turn).0
+}
+
+pub fn all_parked(id: GroupId) -> Key {
+    Builder(group(id)).kind(3).0
 }
 
 /// In `retries`: a message that is retrying, parked or redriven, by its place.
 pub fn aside(id: GroupId, log: LogId, offset: u64) -> Key {
     Builder(group(id)).kind(4).log(log).number(offset).0
+}
+
+/// In `retries`: the prefix of the times at which a group's parked and redriven messages expire.
+pub fn expiries(id: GroupId) -> Key {
+    Builder(group(id)).kind(5).0
+}
+
+pub fn expiry(id: GroupId, at_ms: u64, log: LogId, offset: u64) -> Key {
+    Builder(expiries(id)).number(at_ms).log(log).number(offset).0
 }
 
 /// In `dead`.
@@ -300,6 +317,16 @@ pub fn passed(id: GroupId, log: LogId, end: u64) -> Key {
 /// In `dead`: the place of a message of which the group has its own copy.
 pub fn copied(id: GroupId, message: u64) -> Key {
     Builder(group(id)).kind(3).number(message).0
+}
+
+/// In `dead`: what became of the dead letter that was at this place.
+pub fn removed_letter(id: GroupId, log: LogId, offset: u64) -> Key {
+    Builder(group(id)).kind(4).log(log).number(offset).0
+}
+
+/// In `keys`: the mark of a dashboard link that is used, or of a session that is signed out.
+pub fn ended_pass(id: u128) -> Key {
+    key().kind(2).last(&id.to_be_bytes()).0
 }
 
 /// In `keys`.
@@ -348,6 +375,8 @@ pub enum Timers {
     Messages = 4,
     Held = 5,
     ByKey = 6,
+    /// Scheduled messages that must become ready in the order of their ids.
+    Line = 7,
 }
 
 impl Timers {
@@ -391,6 +420,11 @@ pub fn index(id: TopicId, number: u64) -> Key {
 /// A message that has this key or value, or another with the same hash.
 pub fn indexed(id: TopicId, number: u64, value: &str, turn: u64) -> Key {
     Builder(index(id, number)).last(&crc_fast::crc32_iscsi(value.as_bytes()).to_be_bytes()).number(turn).0
+}
+
+/// In `index`: the message with this turn became ready earlier on the wall clock than the one before it.
+pub fn clock_step(id: TopicId, turn: u64) -> Key {
+    Builder(topic(id)).kind(4).number(turn).0
 }
 
 /// In `index`: the same block, to find the topic of an id. No topic's number starts as it does.

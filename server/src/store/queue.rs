@@ -32,6 +32,11 @@ impl<T: Queued> RowQueue<T> {
         Self { head: BTreeMap::new(), rest: Some(keys::prefixed(prefix)) }
     }
 
+    /// As [`stored`](Self::stored), without the rows before the key `start`.
+    pub fn stored_from(start: Key) -> Self {
+        Self { head: BTreeMap::new(), rest: Some(Self::rest_from(start)) }
+    }
+
     /// Adds a row, or replaces the one that has this key.
     pub fn push(&mut self, rows: &mut Rows, key: Key, row: T) {
         rows.put(T::FAMILY, key.clone(), &row);

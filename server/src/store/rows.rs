@@ -58,6 +58,18 @@ pub struct State {
     /// When the last mark runs out.
     #[prost(uint64, tag = "7")]
     pub marks_until_us: u64,
+    /// The stalls that the present grace makes up for, oldest first.
+    #[prost(message, repeated, tag = "8")]
+    pub stalls: Vec<Stall>,
+}
+
+/// A time in which no lease could be renewed, on the broker's clock.
+#[derive(Clone, Copy, Message)]
+pub struct Stall {
+    #[prost(uint64, tag = "1")]
+    pub from_us: u64,
+    #[prost(uint64, tag = "2")]
+    pub to_us: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -79,6 +91,10 @@ pub struct Topic {
     pub compression: i32,
     #[prost(btree_map = "string, string", tag = "8")]
     pub notes: BTreeMap<String, String>,
+    #[prost(bool, tag = "9")]
+    pub has_lost_a_group: bool,
+    #[prost(uint64, optional, tag = "10")]
+    pub line_delay_ms: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -109,6 +125,12 @@ pub struct Tail {
     /// The size of all that came before it.
     #[prost(uint64, tag = "2")]
     pub bytes: u64,
+    /// When the log's last message became ready, in Unix milliseconds.
+    #[prost(uint64, tag = "3")]
+    pub last_ms: u64,
+    /// No message from this offset on has a ttl. Absent: any may have one.
+    #[prost(uint64, optional, tag = "4")]
+    pub ttls_end: Option<u64>,
 }
 
 #[derive(Clone, Message)]
@@ -122,6 +144,31 @@ pub struct Head {
     /// What a salvage could not bring along.
     #[prost(message, repeated, tag = "3")]
     pub lost: Vec<Offsets>,
+    /// Only while the topic has no group.
+    #[prost(message, optional, tag = "4")]
+    pub tally: Option<Tally>,
+}
+
+/// Of the messages of one log that a group has yet to examine, how many it will not deliver.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Tally {
+    /// `expired` and `mortal` count the messages before this offset.
+    #[prost(uint64, tag = "1")]
+    pub end: u64,
+    /// Those whose ttl ended before `as_of_ms`.
+    #[prost(uint64, tag = "2")]
+    pub expired: u64,
+    /// The others that have a ttl.
+    #[prost(uint64, tag = "3")]
+    pub mortal: u64,
+    #[prost(uint64, tag = "4")]
+    pub as_of_ms: u64,
+    /// `unmatched` counts the messages before this offset.
+    #[prost(uint64, tag = "5")]
+    pub filtered_to: u64,
+    /// Those that the group's filter refuses, and that are not among the expired.
+    #[prost(uint64, tag = "6")]
+    pub unmatched: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -200,6 +247,15 @@ pub struct Counts {
     /// Nacks and rejects.
     #[prost(uint64, tag = "14")]
     pub failed: u64,
+    /// The number of the latest dead letter.
+    #[prost(uint64, tag = "15")]
+    pub deaths: u64,
+    /// Whether it has ever had a [`RemovedLetter`].
+    #[prost(bool, tag = "16")]
+    pub has_removed_letters: bool,
+    /// Whether its filter has changed since it examined a message, which may now wait and not match.
+    #[prost(bool, tag = "17")]
+    pub filter_changed: bool,
 }
 
 /// A group's progress through one log.
@@ -216,6 +272,24 @@ pub struct Cursor {
     /// The latest times that it was put forward.
     #[prost(message, repeated, tag = "4")]
     pub jumps: Vec<Jump>,
+    #[prost(message, optional, tag = "5")]
+    pub tally: Option<Tally>,
+    #[prost(message, optional, tag = "6")]
+    pub leftovers: Option<Leftovers>,
+}
+
+/// The rows of waiting messages that a seek has passed over. They stay until they are counted.
+#[derive(Clone, Message)]
+pub struct Leftovers {
+    /// The log's head at the seek. The group has its own copy of each message before it.
+    #[prost(uint64, tag = "1")]
+    pub head: u64,
+    /// Where the seek went.
+    #[prost(uint64, tag = "2")]
+    pub end: u64,
+    /// The rows before this key are counted.
+    #[prost(bytes = "vec", tag = "3")]
+    pub counted_to: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -313,6 +387,9 @@ pub struct Span {
     /// It is not leased, and is counted in its key's [`KeyLine::claims`].
     #[prost(bool, tag = "8")]
     pub claims: bool,
+    /// It has had its last attempt, and the pop that reaches it makes it a dead letter.
+    #[prost(bool, tag = "9")]
+    pub spent: bool,
 }
 
 impl Queued for Span {
@@ -370,6 +447,44 @@ pub struct DeadLetter {
     pub sent_at_ms: u64,
     #[prost(string, optional, tag = "5")]
     pub key: Option<String>,
+    /// It grows with every death in its group.
+    #[prost(uint64, tag = "6")]
+    pub number: u64,
+    #[prost(uint64, optional, tag = "7")]
+    pub ttl_ms: Option<u64>,
+}
+
+/// What became of a dead letter that was moved or purged. It is kept for as long as its message.
+#[derive(Clone, Message)]
+pub struct RemovedLetter {
+    /// Empty if it was purged. Then nothing else is kept either.
+    #[prost(string, tag = "1")]
+    pub moved_to: String,
+    /// Its id in that topic.
+    #[prost(uint64, tag = "2")]
+    pub id: u64,
+    #[prost(uint32, tag = "3")]
+    pub attempts: u32,
+    #[prost(string, tag = "4")]
+    pub error: String,
+}
+
+/// When the ttl ends of a message that its group has examined and never leased.
+#[derive(Clone, Copy, Message)]
+pub struct Expiry {
+    #[prost(message, required, tag = "1")]
+    pub place: Span,
+    /// The turn under which it is parked or redriven.
+    #[prost(uint64, tag = "2")]
+    pub turn: u64,
+    /// Unix milliseconds.
+    #[prost(uint64, tag = "3")]
+    pub at_ms: u64,
+}
+
+impl Queued for Expiry {
+    const FAMILY: Family = Family::Retries;
+    const PREFIX_BYTES: usize = 17;
 }
 
 /// One pop. Its leases are numbered from 0 through its spans.
@@ -393,6 +508,9 @@ pub struct Checkpoint {
     /// Who popped it.
     #[prost(string, tag = "7")]
     pub client: String,
+    /// See [`wire::Pop::defers_death`].
+    #[prost(bool, tag = "8")]
+    pub defers_death: bool,
 }
 
 /// What became of a checkpoint's leases. Absent until one of them ends.
@@ -441,7 +559,7 @@ impl Queued for ForgetList {
     const PREFIX_BYTES: usize = 1;
 }
 
-/// A done key, a dedup id or a cancelled message. It counts for nothing once its time is up.
+/// A done key, a dedup id, a cancelled message or an ended pass. It counts for nothing once its time is up.
 #[derive(Clone, Copy, Message)]
 pub struct Mark {
     #[prost(uint64, tag = "1")]
@@ -499,6 +617,9 @@ pub struct Timer {
     pub time: u64,
     #[prost(uint64, tag = "2")]
     pub id: u64,
+    /// Only in the line.
+    #[prost(uint64, optional, tag = "3")]
+    pub in_line_since_ms: Option<u64>,
 }
 
 impl Queued for Timer {
@@ -525,6 +646,12 @@ pub struct Pending {
     pub dedup_id: Option<String>,
     #[prost(uint64, tag = "7")]
     pub bytes: u64,
+    /// Its sender asked for no delay. It only waits for earlier messages, so nobody may decide on it.
+    #[prost(bool, tag = "8")]
+    pub unscheduled: bool,
+    /// When it joined its topic's line, if it stands there.
+    #[prost(uint64, optional, tag = "9")]
+    pub in_line_since_ms: Option<u64>,
 }
 
 #[derive(Clone, Message)]

@@ -1,10 +1,9 @@
-//! Tokens and certificates.
+//! Tokens.
 
-use std::{os::unix::fs::PermissionsExt, path::Path};
+use std::os::unix::fs::PermissionsExt;
 
 use popq_certs::Profile;
 use popq_client::Rights;
-use popq_tests::eventually;
 
 use super::*;
 
@@ -56,10 +55,7 @@ async fn revoking_a_token_ends_its_waiting_pop_and_its_worker() -> Result<()> {
 #[test]
 fn no_secret_is_in_a_log_or_in_the_store() -> Result<()> {
     let mut broker = Broker::start(POPQ)?;
-    let log = broker.dir().join("log");
-    broker.restart_with(|command| {
-        command.env("POPQ_LOG", "trace").stderr(std::fs::File::create(&log).unwrap());
-    })?;
+    let log = broker.restart_logging("trace")?;
     let mut seen = String::new();
     for line in [
         "token create one --send * --out one.toml",
@@ -85,45 +81,39 @@ fn no_secret_is_in_a_log_or_in_the_store() -> Result<()> {
     Ok(())
 }
 
-/// Writes a new authority's certificate, and gives what issues `own.pem` and `own.key` under it.
-fn authority(dir: &Path) -> Result<impl Fn() -> Result<Vec<u8>>> {
-    let mut params = rcgen::CertificateParams::default();
-    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "an authority");
-    let ca = rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate()?)?;
-    std::fs::write(dir.join("ca.pem"), ca.pem())?;
-    Ok(move || {
-        let key = rcgen::KeyPair::generate()?;
-        let certificate = rcgen::CertificateParams::new(["queue.example".into()])?.signed_by(&key, &ca)?;
-        std::fs::write(dir.join("own.pem"), certificate.pem())?;
-        std::fs::write(dir.join("own.key"), key.serialize_pem())?;
-        Ok(certificate.der().to_vec())
-    })
+#[tokio::test]
+async fn a_monitoring_token_reads_counts_and_no_message() -> Result<()> {
+    let (broker, client) = start().await?;
+    let id = client.send("t", "secret").await?.id;
+    popq(&broker, "token create prometheus --monitor * --out monitor.toml --json").json();
+    let as_monitor = |line: &str| popq(&broker, &format!("--profile monitor.toml {line}"));
+
+    assert_eq!(as_monitor("stats --json").json()[0]["ready"], 1);
+    for line in ["pop t", "find t", "dead list t", &format!("show {id}"), "send t x"] {
+        as_monitor(line).fails(1, "token \"prometheus\" lacks the");
+    }
+    let bearer =
+        format!("authorization: Bearer {}", Profile::load(&broker.dir().join("monitor.toml"))?.token);
+    let (_, metrics) = http::ask(&broker.http, "GET /metrics", &[&bearer], "")?;
+    assert!(metrics.contains("popq_topic_sent_total{topic=\"t\"} 1"), "{metrics}");
+    Ok(())
 }
 
 #[tokio::test]
-async fn a_certificate_of_ones_own_is_served_if_a_client_would_trust_it_and_replaced_while_it_runs()
--> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let issue = authority(dir.path())?;
-    let settings = |name: &str| {
-        let [chain, key, ca] = ["own.pem", "own.key", "ca.pem"].map(|name| dir.path().join(name));
-        format!("tls_cert = {chain:?}\ntls_key = {key:?}\ntls_ca = {ca:?}\ntls_name = {name:?}")
-    };
-    issue()?;
-    let broker = Broker::with_settings(POPQ, &settings("queue.example"))?;
-    broker.client().await?.send("t", "a").await?;
+async fn a_link_signs_in_once_and_a_session_stays_ended_after_signing_out() -> Result<()> {
+    let (mut broker, client) = start().await?;
+    let link = client.dashboard_link().await?.url;
+    let ticket = json!({"ticket": link.split_once("#ticket=").unwrap().1}).to_string();
+    let as_json = "content-type: application/json";
+    let sign_in = |broker: &Broker| http::ask(&broker.http, "POST /api/session", &[as_json], &ticket);
+    let session: Value = serde_json::from_str(&sign_in(&broker)?.1)?;
+    let bearer = format!("authorization: Bearer {}", session["session"].as_str().unwrap());
+    let look = |broker: &Broker| http::ask(&broker.http, "GET /api/overview", &[&bearer], "");
+    assert_eq!((sign_in(&broker)?.0, look(&broker)?.0), (401, 200));
 
-    let renewed = issue()?;
-    eventually("the new certificate is shown", async || {
-        let shown = raw::connect(&broker).await?.peer_identity().unwrap();
-        let chain = shown.downcast::<Vec<quinn::rustls::pki_types::CertificateDer>>().unwrap();
-        Ok((*chain[0] == renewed).then_some(()))
-    })
-    .await?;
-
-    std::fs::write(broker.dir().join("bad.toml"), settings("other.example"))?;
-    popq(&broker, "serve --data other --listen 127.0.0.1:0 --config bad.toml").fails(1, "other.example");
+    assert_eq!(http::ask(&broker.http, "POST /api/sign-out", &[&bearer, as_json], "{}")?.0, 200);
+    broker.restart()?;
+    assert_eq!((sign_in(&broker)?.0, look(&broker)?.0), (401, 401));
     Ok(())
 }
 

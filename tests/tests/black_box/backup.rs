@@ -2,6 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use popq_client::Rights;
+use popq_tests::Process;
+
 use super::*;
 
 #[tokio::test]
@@ -37,4 +40,46 @@ async fn a_backup_under_load_has_all_that_was_confirmed_before_and_takes_no_old_
     assert!(bodies.len() >= before && bodies.iter().enumerate().all(|(n, body)| *body == format!("{n:100}")));
     assert_eq!(client.ack([leases[1].receipt()]).await?, [Settled::LeaseLost]);
     restored.stats_when("other", |stats| (stats.acked, stats.in_flight) == (1, 1)).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_restored_broker_honours_no_token_until_an_admin_confirms_and_workers_wait() -> Result<()> {
+    let (broker, admin) = start().await?;
+    for name in ["kept", "revoked"] {
+        let token = admin.create_token(name, Rights::default().pop("t")).await?;
+        token.save_profile(broker.dir().join(format!("{name}.toml")))?;
+    }
+    admin.send("t", "a").await?;
+    admin.backup(broker.dir().join("backup")).await?;
+    admin.revoke_token("revoked").await?;
+
+    let mut restored = Broker::on_copy_of(POPQ, &broker.dir().join("backup"), "")?;
+    logged(&restored.restart_logging("warn")?, "--profile data/admin.toml token confirm").await?;
+    let holding = |name: &str, line: &str| {
+        let mut command = restored.popq();
+        command
+            .env("POPQ_PROFILE", broker.dir().join(format!("{name}.toml")))
+            .env("POPQ_ADDR", &restored.addr);
+        command.args(line.split(' ')).args(line.starts_with("work").then_some("true"));
+        command
+    };
+    run(&mut holding("revoked", "pop t --call-timeout 1s"), b"").fails(1, "`popq token confirm`");
+    let log = restored.dir().join("worker.log");
+    let mut work = holding("kept", "work t --max-jobs 1 --call-timeout 1s --");
+    let mut worker = Process::spawn(work.stderr(std::fs::File::create(&log)?))?;
+    logged(&log, "`popq token confirm`").await?;
+    assert_eq!(popq(&restored, "stats --json").json()[0]["ready"], 1);
+
+    popq(&restored, "token revoke revoked --json").json();
+    assert_eq!(field(&popq(&restored, "token confirm --json").json(), "name"), ["kept"]);
+    assert!(worker.0.wait()?.success());
+    run(&mut holding("revoked", "pop t"), b"").fails(1, "does not accept this token");
+    Ok(())
+}
+
+#[test]
+fn the_systemd_unit_gives_the_broker_no_folder_that_vanishes() {
+    let unit = include_str!("../../../deploy/popq.service");
+    let vanishing = ["PrivateTmp=", "DynamicUser=", "TemporaryFileSystem="];
+    assert_eq!(unit.lines().find(|line| vanishing.iter().any(|setting| line.starts_with(setting))), None);
 }

@@ -40,7 +40,7 @@ fn a_message_is_sent_popped_extended_released_and_acked() -> Result<()> {
     let counts = json!({
         "topic": "t", "group": "default", "ready": 0, "blocked": 0, "in_flight": 0, "retrying": 0, "scheduled": 0, "dead": 0,
         "acked": 2, "skipped": 0, "expired": 0, "revived": 0, "waiting": 0, "paused": false, "oldest_ready_age_ms": null,
-        "held": 0, "damaged": 0, "topic_bytes": 34, "holds_oldest": false,
+        "held": 0, "damaged": 0, "topic_bytes": 34, "holds_oldest": false, "unmatched": 0, "stuck": null,
     });
     assert_eq!(popq(&broker, "stats --json").json(), [counts]);
     Ok(())
@@ -78,53 +78,45 @@ fn topics_and_groups_are_managed() -> Result<()> {
 }
 
 #[test]
-fn lines_are_read_as_people_save_them() -> Result<()> {
+fn an_empty_pop_says_why() -> Result<()> {
     let broker = Broker::start(POPQ)?;
-    let windows = "\u{feff} a é \r\n\r\n \r\nlast";
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    for input in
-        [" a é \n\n \nlast\n".into(), windows.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
-    {
-        assert_eq!(popq_fed(&broker, "send t --lines - --json", &input).json().len(), 3);
-        assert_eq!(
-            field(&popq(&broker, "pop t --max 9 --ack --json").json(), "body"),
-            [" a é ", " ", "last"]
-        );
-    }
+    popq(&broker, "pop t").fails(0, "nothing is ready");
+    popq(&broker, "send t a b --key k --json").json();
+    let receipt = field(&popq(&broker, "pop t --json").json(), "receipt").remove(0);
+    popq(&broker, &format!("nack {receipt} --delay 1h --json")).json();
+    let ran = popq(&broker, "pop t");
+    ran.fails(0, "1 blocked behind a busy key");
+    ran.fails(0, "1 in backoff");
+
+    popq(&broker, "group pause t default --json").json();
+    popq(&broker, "pop t").fails(0, "is paused");
     Ok(())
 }
 
-#[test]
-fn a_long_file_keeps_its_order() -> Result<()> {
-    let broker = Broker::start(POPQ)?;
-    let lines: Vec<_> = numbers(20_000).collect();
-    std::fs::write(broker.dir().join("lines.txt"), lines.join("\n"))?;
-    let sent = popq(&broker, "send t --lines lines.txt --json").json();
+#[tokio::test]
+async fn dead_letters_that_cannot_move_show_in_the_log_the_metrics_and_the_stats() -> Result<()> {
+    let mut broker = Broker::start(POPQ)?;
+    let log = broker.restart_logging("warn")?;
+    let client = broker.client().await?;
+    popq(&broker, "topic create dlq --max-bytes 1MiB --json").json();
+    popq(&broker, "group create t default --dead-letter-topic dlq --json").json();
+    client.send_batch("t", random_bodies(300, 8 << 10)).await?;
+    let batch = client.consumer("t").invisible(LONG).pop(300, NOW).await?;
+    client.reject(batch.iter().map(Delivery::receipt), "no").await?;
 
-    let popped = popq(&broker, "pop t --max 30000 --invisible 1h --json").json();
-    assert_eq!((field(&popped, "id"), field(&popped, "body")), (field(&sent, "id"), lines));
-    Ok(())
-}
+    let left = broker.stats_when("t", |stats| stats.stuck.is_some()).await?.dead;
+    assert!((173..180).contains(&left), "{left} are left");
+    assert!(popq(&broker, "stats t").out.contains(r#"its dead letters cannot move: topic "dlq""#));
+    assert_eq!(http::metric(&broker.http, r#"popq_group_stuck{topic="t",group="default"}"#)?, Some(1.0));
+    logged(&log, "its dead letters cannot move").await?;
 
-#[test]
-fn a_bad_line_is_named_and_those_before_it_are_sent() -> Result<()> {
-    let broker = Broker::start(POPQ)?;
-    let long_key = format!(r#"{{"body":"c","key":"{}"}}"#, "k".repeat(257));
-    for (bad, cause) in [("{oops", "key must be a string"), (&long_key, "the key's size in bytes is 257")] {
-        let input = format!(
-            "{{\"body\":{{\"n\": 1.0}},\"key\":\"own\"}}\n\n{{\"body\":\"b\"}}\n{bad}\n{{\"body\":\"never\"}}"
-        );
-        let sent = popq_fed(&broker, "send t --jsonl - --key flag --json", input.as_bytes());
-        sent.fails(1, &format!("2 message(s), up to line 3: line 4 of standard input: {cause}"));
-
-        let popped = popq(&broker, "pop t --max 9 --ack --json").json();
-        assert_eq!(
-            [field(&popped, "body"), field(&popped, "key")],
-            [[r#"{"n": 1.0}"#, "b"], ["own", "flag"]]
-        );
-        assert_eq!(field(&sent.lines(), "id"), field(&popped, "id"));
-    }
-    Ok(())
+    let mut moved = 0;
+    popq_tests::eventually("all have moved", async || {
+        moved += drain(&client, "dlq").await?.len();
+        Ok((moved == 300).then_some(()))
+    })
+    .await?;
+    broker.stats_when("t", |stats| stats.stuck.is_none()).await.map(drop)
 }
 
 #[test]

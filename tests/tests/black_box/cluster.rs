@@ -32,12 +32,12 @@ async fn any_address_leads_to_the_leader_and_the_lead_can_be_passed_on() -> Resu
     on(&cluster, "cluster transfer 9").fails(1, "there is no node 9");
     on(&cluster, &format!("cluster add {} --data x", cluster.nodes[0].addr))
         .fails(1, "node 1 has that address");
+    on(&cluster, "token create root --admin --out root.toml --json").json();
+    on(&cluster, "--profile root.toml cluster add 127.0.0.1:1 --data x")
+        .fails(1, "only the token in admin.toml");
 
     // Without a successor it would say so.
-    let log = cluster.nodes[heir].dir().join("log");
-    cluster.nodes[heir].restart_with(|command| {
-        _ = command.env("POPQ_LOG", "info").stderr(std::fs::File::create(&log).unwrap())
-    })?;
+    let log = cluster.nodes[heir].restart_logging("info")?;
     cluster.leader().await?;
     on(&cluster, &format!("cluster transfer {} --json", heir + 1)).json();
     cluster.nodes[heir].stop()?;
@@ -125,6 +125,72 @@ async fn a_leader_that_wakes_deposed_says_nothing_from_memory() -> Result<()> {
             "{answer:?}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_reaches_one_of_four_does_not_keep_a_majority_from_electing() -> Result<()> {
+    let cluster = Cluster::start_nodes(5, POPQ, "", true, None).await?;
+    let (old, client) = (cluster.leader().await?, cluster.client_builder().connect().await?);
+    client.send("t", "before").await?;
+    // The old leader is 0. It reaches only 1, whose vote 2 and 3 need. Nobody reaches 4.
+    let rank = |place| (place + 5 - old) % 5;
+    cluster.allow_calls(|from, to| {
+        matches!((rank(from).min(rank(to)), rank(from).max(rank(to))), (0, 1) | (1..=3, 1..=3))
+    })?;
+
+    client.send("t", "after").await?;
+    assert_eq!(drain(&client, "t").await?, ["before", "after"]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_follower_is_ready_only_once_it_has_caught_up() -> Result<()> {
+    let cluster = Cluster::start(POPQ, "").await?;
+    let (behind, client) = ((cluster.leader().await? + 1) % 3, cluster.client_builder().connect().await?);
+    let says = async |wanted: &str| {
+        let probe = async || {
+            Ok(http::ask(&cluster.nodes[behind].http, "GET /readyz", &[], "")?
+                .1
+                .contains(wanted)
+                .then_some(()))
+        };
+        eventually(wanted, probe).await
+    };
+    says("ok").await?;
+    cluster.allow_calls(|_, to| to != behind)?;
+    client.send("t", "a").await?;
+    says("catching up").await?;
+    cluster.allow_calls(|_, _| true)?;
+    says("ok").await
+}
+
+#[tokio::test]
+async fn a_copy_of_the_store_goes_on_after_a_silence() -> Result<()> {
+    let mut cluster = Cluster::start(POPQ, "cluster_log = '1MiB'").await?;
+    let logs = [cluster.nodes[1].restart_logging("info")?, cluster.nodes[2].restart_logging("info")?];
+    cluster.nodes[0].process.kill();
+    let client = cluster.client_builder().connect().await?;
+    for body in random_bodies(30, 1 << 20) {
+        client.send("t", body).await?;
+    }
+    let copies = || {
+        let count = |log| Ok(std::fs::read_to_string(log)?.matches("sending a copy of the store").count());
+        logs.iter().map(count).sum::<Result<usize>>()
+    };
+
+    let before = cluster.relays[0].request_bytes();
+    cluster.nodes[0].restart()?;
+    // The relay runs on this thread, so it passes on little between two looks.
+    while cluster.relays[0].request_bytes() < before + (4 << 20) {
+        tokio::task::yield_now().await;
+    }
+    cluster.nodes[0].process.freeze()?;
+    let begun = copies()?;
+    tokio::time::sleep(ms(3000)).await;
+    cluster.nodes[0].process.signal(Signal::CONT)?;
+    cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
+    assert!(begun > 0 && copies()? == begun, "{begun} copies, then {}", copies()?);
     Ok(())
 }
 

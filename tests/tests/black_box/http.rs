@@ -12,8 +12,10 @@ use quinn::rustls;
 
 use super::*;
 
+const FORM: &str = "content-type: application/x-www-form-urlencoded";
+
 /// `line` is like `GET /`. Gives the status and the body.
-fn ask(addr: &str, line: &str, headers: &[&str], body: &str) -> Result<(u16, String)> {
+pub fn ask(addr: &str, line: &str, headers: &[&str], body: &str) -> Result<(u16, String)> {
     let host = format!("host: {addr}");
     let own_host = headers.iter().any(|header| header.starts_with("host:"));
     let head = String::from_iter(
@@ -32,7 +34,7 @@ fn exchange(mut stream: impl Read + Write, request: &str) -> Result<(u16, String
     Ok((head[9..12].parse()?, body.to_owned()))
 }
 
-fn metric(addr: &str, series: &str) -> Result<Option<f64>> {
+pub fn metric(addr: &str, series: &str) -> Result<Option<f64>> {
     let (status, text) = ask(addr, "GET /metrics", &[], "")?;
     assert_eq!(status, 200);
     Ok(text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()))
@@ -93,9 +95,8 @@ async fn behind_a_proxy_its_name_is_accepted_and_metrics_need_a_token() -> Resul
 }
 
 #[tokio::test]
-async fn unfinished_uploads_do_not_shut_small_requests_out() -> Result<()> {
+async fn unfinished_uploads_shut_no_request_out() -> Result<()> {
     let broker = Broker::with_settings(POPQ, "memory = '128MiB'\nsqs_open = true")?;
-    let form = ["content-type: application/x-www-form-urlencoded"];
     // Ever smaller, so that together they take all there is.
     let mut uploads = Vec::new();
     for bytes in [4 << 20; 16].into_iter().chain((0..22).rev().map(|bits| (16 << 10) + (1 << bits))) {
@@ -104,7 +105,45 @@ async fn unfinished_uploads_do_not_shut_small_requests_out() -> Result<()> {
         let _refused = upload.write_all(request.as_bytes());
         uploads.push(upload);
     }
-    assert_eq!(ask(&broker.http, "POST /", &form, "Action=ListQueues")?.0, 200);
+    let large = format!("Action=SendMessage&QueueUrl=/000000000000/t&MessageBody={}", "x".repeat(900_000));
+    for request in ["Action=CreateQueue&QueueName=t", &large] {
+        assert_eq!(ask(&broker.http, "POST /", &[FORM], request)?.0, 200);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn clients_that_do_not_read_hold_up_no_other_until_their_connections_end() -> Result<()> {
+    let broker = Broker::with_settings(POPQ, "memory = '128MiB'\nsqs_open = true")?;
+    ask(&broker.http, "POST /", &[FORM], "Action=CreateQueue&QueueName=t")?;
+    let client = broker.client().await?;
+    for _ in 0..60 {
+        client.send("t", "x".repeat(1 << 20)).await?;
+    }
+    let receive =
+        "Action=ReceiveMessage&QueueUrl=/000000000000/t&MaxNumberOfMessages=10&VisibilityTimeout=600";
+    let (idle, mut unread) = (TcpStream::connect(&broker.http)?, Vec::new());
+    for _ in 0..4 {
+        let mut stream = TcpStream::connect(&broker.http)?;
+        write!(stream, "POST / HTTP/1.1\r\n{FORM}\r\ncontent-length: {}\r\n\r\n{receive}", receive.len())?;
+        unread.push(stream);
+    }
+    broker.stats_when("t", |stats| stats.in_flight > 0).await?;
+    unread[0].peek(&mut [0])?;
+
+    let (status, answer) = ask(&broker.http, "POST /", &[FORM], receive)?;
+    assert!(status == 200 && answer.len() > 1 << 20, "{status}");
+    // The broker ends idle connections in the order in which they came, so it has not yet ended any.
+    assert_eq!(exchange(idle, "GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n")?.0, 200);
+    Ok(())
+}
+
+#[test]
+fn a_request_that_is_too_large_can_be_written_whole_and_is_then_refused() -> Result<()> {
+    let broker = Broker::with_settings(POPQ, "sqs_open = true")?;
+    let request = format!("Action=SendMessage&MessageBody={}", "x".repeat(32 << 20));
+    let (status, answer) = ask(&broker.http, "POST /", &[FORM], &request)?;
+    assert!(status == 413 && answer.contains("<Message>a request's body may have"), "{status} {answer}");
     Ok(())
 }
 

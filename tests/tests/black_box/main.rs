@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod bounds;
+mod certificates;
 mod chaos;
 mod cli;
 mod client;
@@ -12,7 +13,10 @@ mod disk;
 mod errors;
 mod fleet;
 mod format;
+#[cfg(target_os = "linux")]
+mod health;
 mod http;
+mod input;
 mod keys;
 mod manual;
 #[cfg(target_os = "linux")]
@@ -82,6 +86,12 @@ fn random_bodies(count: usize, size: usize) -> Vec<Vec<u8>> {
         body
     };
     (0..count).map(body).collect()
+}
+
+/// Waits until the file, which another process writes, holds `text`.
+async fn logged(log: &std::path::Path, text: &str) -> Result<()> {
+    let holds = async || Ok(std::fs::read_to_string(log)?.contains(text).then_some(()));
+    popq_tests::eventually(&format!("the log says {text:?}"), holds).await
 }
 
 fn field(lines: &[Value], name: &str) -> Vec<String> {

@@ -46,7 +46,10 @@ async fn a_malformed_frame_ends_only_its_own_stream() -> Result<()> {
 
     assert_eq!(broker.stats_when("t", |stats| stats.waiting == 1).await?.ready, 0);
     assert!(matches!(exchange(&connection, &send()).await?, Answer::Sent(_)));
-    assert_eq!(waiting.await??, Answer::Popped(wire::Popped::pop_again()));
+    assert_eq!(
+        waiting.await??,
+        Answer::Popped(wire::Popped { group_serial: Some(1), ..wire::Popped::pop_again() })
+    );
     Ok(())
 }
 

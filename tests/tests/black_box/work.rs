@@ -112,6 +112,65 @@ async fn no_command_outlives_its_worker_its_grace_its_timeout_or_its_lease() -> 
     Ok(())
 }
 
+#[tokio::test]
+async fn a_command_gets_sigterm_and_time_to_clean_up_whatever_ends_it() -> Result<()> {
+    let script =
+        "trap 'sleep 0.2; echo cleaned up; exit 0' TERM; touch started; while :; do sleep 0.05; done";
+    for (flags, signal, attempt) in [
+        ("--max-jobs 1 --timeout 3s", None, 2),
+        ("--grace 10ms", Some(Signal::INT), 1),
+        ("--invisible 1s", Some(Signal::KILL), 2),
+    ] {
+        let broker = Broker::start(POPQ)?;
+        popq(&broker, "send t a --json").json();
+        let mut command = work(&broker, &format!("{flags} --kill-after 5m"), &format!("exec 2>&-; {script}"));
+        let mut worker = Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null()))?;
+        eventually("the command runs", async || Ok(broker.dir().join("started").exists().then_some(())))
+            .await?;
+        signal.into_iter().try_for_each(|signal| worker.signal(signal))?;
+
+        assert_eq!(std::io::read_to_string(worker.0.stdout.take().unwrap())?, "cleaned up\n", "{flags}");
+        // Its exit with 0 does not make a job that was cut short a success.
+        assert_eq!(popq(&broker, "pop t --wait 1m --json").json()[0]["attempt"], attempt, "{flags}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_command_that_ignores_sigterm_is_killed_even_after_its_worker() -> Result<()> {
+    for signal in [Signal::INT, Signal::KILL] {
+        let broker = Broker::start(POPQ)?;
+        popq(&broker, "send t a --json").json();
+        let mut command =
+            work(&broker, "--grace 10ms --kill-after 100ms", "trap '' TERM; touch started; sleep 300");
+        let mut worker = Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null()))?;
+        eventually("the command runs", async || Ok(broker.dir().join("started").exists().then_some(())))
+            .await?;
+        worker.signal(signal)?;
+        all_gone(worker.0.stdout.take().unwrap()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_worker_whose_group_or_topic_is_deleted_exits_and_makes_neither_again() -> Result<()> {
+    for (delete, lines_left) in [("group delete t default", 1), ("topic delete t", 0)] {
+        let broker = Broker::start(POPQ)?;
+        popq(&broker, "send t a --json").json();
+        let mut command = work(&broker, "--max-jobs 2 --exit-when-idle 1m", "cat");
+        let worker = std::thread::spawn(move || run(&mut command, b""));
+        broker.stats_when("t", |stats| (stats.acked, stats.waiting) == (1, 1)).await?;
+        popq(&broker, &format!("{delete} --yes --json")).json();
+
+        let ran = worker.join().unwrap();
+        ran.fails(1, "was deleted");
+        let stats = popq(&broker, "stats --json").json();
+        assert_eq!((&*ran.out, stats.len()), ("a", lines_left));
+        assert!(stats.iter().all(|line| line["group"].is_null()));
+    }
+    Ok(())
+}
+
 #[test]
 fn failures_are_nacked_rejected_listed_redriven_and_purged() -> Result<()> {
     let broker = Broker::start(POPQ)?;
@@ -190,6 +249,9 @@ async fn dead_letters_past_one_request_are_chosen_by_id() -> Result<()> {
         .await?;
     assert_eq!(redriven, ids[..8990]);
     assert_eq!(client.dead_letters("t").ids([]).purge(|_| {}).await?, 0);
-    assert_eq!(client.dead_letters("t").purge(|_| {}).await?, 10);
+    let mut counted = client.dead_letters("t");
+    assert_eq!(counted.count_and_pin().await?, 10);
+    client.consumer("t").pop(1, NOW).await?[0].reject("since").await?;
+    assert_eq!(counted.purge(|_| {}).await?, 10);
     Ok(())
 }

@@ -33,12 +33,15 @@ pub struct Work {
     /// How long leases last between renewals: how soon jobs return if this worker dies
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
     invisible: Duration,
-    /// Kill a command that runs for longer, and nack its job
+    /// End a command that runs for longer, and nack its job
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     timeout: Option<Duration>,
     /// How long running commands get after SIGTERM or Ctrl-C; a second signal ends it
     #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = values::duration)]
     grace: Duration,
+    /// A command that must end gets SIGTERM, and SIGKILL this much later
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
+    kill_after: Duration,
     /// Exit after this many jobs
     #[arg(long, value_name = "N")]
     max_jobs: Option<u64>,
@@ -62,8 +65,9 @@ impl Work {
         let worker = self.max_jobs.into_iter().fold(worker, Worker::max_jobs);
         let worker = self.exit_when_idle.into_iter().fold(worker, Worker::exit_when_idle);
 
-        let launcher =
-            Launcher::new(self.command).context("cannot start the process that cleans up after commands")?;
+        let launcher = Launcher::new(self.command, self.kill_after)
+            .context("cannot start the process that cleans up after commands")?;
+        let worker = worker.wind_down(launcher.wind_down());
         let shared = Arc::new(Shared { launcher, client: client.clone(), broken: OnceCell::new() });
         let handling = shared.clone();
         let report = worker.run(move |job| handling.clone().handle(job)).await?;
@@ -113,7 +117,7 @@ impl Shared {
                 return Err(JobError::snooze(Duration::ZERO));
             }
         };
-        let (status, stderr) = process.finish(job.body()).await?;
+        let (status, stderr) = process.finish(job.body(), job.cancelled()).await?;
         let error = if stderr.is_empty() { status.to_string() } else { stderr };
         match status.code() {
             Some(0) => Ok(()),

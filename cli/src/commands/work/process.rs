@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, waitpgid};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, ChildStderr, Command},
 };
 
-use super::reaper::Reaper;
+use super::reaper::{LOOK_EVERY, Reaper, terminate};
 
 /// It stays within what the broker keeps of an error, even if much of it is not UTF-8.
 const TAIL_BYTES: usize = 640;
@@ -23,6 +23,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub struct Launcher {
     command: Vec<OsString>,
+    kill_after: Duration,
     reaper: Reaper,
 }
 
@@ -31,13 +32,18 @@ pub struct Launcher {
 pub struct Process<'a> {
     child: Child,
     group: Option<Pid>,
-    reaper: &'a Reaper,
+    launcher: &'a Launcher,
 }
 
 impl Launcher {
     /// `command` is not empty.
-    pub fn new(command: Vec<OsString>) -> io::Result<Self> {
-        Ok(Self { command, reaper: Reaper::start()? })
+    pub fn new(command: Vec<OsString>, kill_after: Duration) -> io::Result<Self> {
+        Ok(Self { command, kill_after, reaper: Reaper::start(kill_after)? })
+    }
+
+    /// The longest that [`Process::finish`] goes on after its job is cancelled, with some to spare.
+    pub fn wind_down(&self) -> Duration {
+        self.kill_after.saturating_add(2 * LAST_WORDS)
     }
 
     pub fn program(&self) -> String {
@@ -57,7 +63,7 @@ impl Launcher {
         let child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         group.inspect(|&group| self.reaper.watch(group));
-        Ok(Process { child, group, reaper: &self.reaper })
+        Ok(Process { child, group, launcher: self })
     }
 }
 
@@ -69,7 +75,7 @@ fn die_with_this_thread(command: &mut Command) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal};
     let parent = getpid();
     let prepare = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
+        set_parent_process_death_signal(Some(Signal::TERM))?;
         if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
     };
     // SAFETY: between fork and exec this makes two system calls, and takes no lock and no memory.
@@ -77,8 +83,9 @@ fn die_with_this_thread(command: &mut Command) {
 }
 
 impl Process<'_> {
-    /// Feeds it `input`, and gives how it ended with the end of its stderr.
-    pub async fn finish(mut self, input: &[u8]) -> io::Result<(ExitStatus, String)> {
+    /// Feeds it `input`, and gives how it ended with the end of its stderr. When it exits or is
+    /// `cancelled`, all that is left of its group is ended.
+    pub async fn finish(mut self, input: &[u8], cancelled: impl Future) -> io::Result<(ExitStatus, String)> {
         let (stdin, mut stderr) =
             self.child.stdin.take().zip(self.child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let mut tail = VecDeque::new();
@@ -88,11 +95,18 @@ impl Process<'_> {
                 let _ = { stdin }.write_all(input).await;
             };
             let mut copy = std::pin::pin!(futures_util::FutureExt::fuse(copy_stderr(&mut stderr, &mut tail)));
+            let ending = async {
+                tokio::select! {
+                    _ = self.child.wait() => {}
+                    _ = cancelled => {}
+                }
+                self.end_group().await;
+                self.child.wait().await
+            };
             let status = tokio::select! {
-                status = self.child.wait() => status?,
+                status = ending => status?,
                 never = async { tokio::join!(feed, &mut copy); std::future::pending().await } => never,
             };
-            self.kill_group();
             if !futures_util::future::FusedFuture::is_terminated(&*copy) {
                 let _ = tokio::time::timeout(LAST_WORDS, copy).await;
             }
@@ -102,10 +116,31 @@ impl Process<'_> {
         Ok((status, tail.trim_start_matches(char::REPLACEMENT_CHARACTER).trim().to_owned()))
     }
 
+    /// SIGTERM, and SIGKILL for what is still there after `kill_after`.
+    async fn end_group(&mut self) {
+        let Some(group) = self.group else { return };
+        let gone = async {
+            // A shell may exit at once, while the program that it has started still cleans up.
+            let _ = self.child.wait().await;
+            // Where `popq work` is a container's first process, orphans stay in the group until it reaps them.
+            while waitpgid(group, WaitOptions::NOHANG).is_ok_and(|reaped| reaped.is_some())
+                || test_kill_process_group(group).is_ok()
+            {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        terminate(group);
+        if tokio::time::timeout(self.launcher.kill_after, gone).await.is_ok() {
+            self.group = None;
+            self.launcher.reaper.forget(group);
+        }
+        self.kill_group();
+    }
+
     fn kill_group(&mut self) {
         if let Some(group) = self.group.take() {
             let _ = kill_process_group(group, Signal::KILL);
-            self.reaper.forget(group);
+            self.launcher.reaper.forget(group);
         }
     }
 }

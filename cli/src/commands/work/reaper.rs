@@ -1,4 +1,4 @@
-//! A process that kills the running commands, with their children, when `popq work` dies.
+//! A process that ends the running commands, with their children, when `popq work` dies.
 //!
 //! It reads `+GROUP` and `-GROUP` lines from a pipe, whose end tells it that the worker is gone.
 
@@ -7,18 +7,22 @@ use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+
+/// How often a process group that is ending is looked for.
+pub const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 pub struct Reaper(Child);
 
 impl Reaper {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(kill_after: Duration) -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         // In a group of its own, so that what kills the worker's group spares it.
         command
-            .arg("work-reaper")
+            .args(["work-reaper", &kill_after.as_millis().to_string()])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -40,8 +44,13 @@ impl Reaper {
     }
 }
 
+/// Asks all processes of the group to end, also those that are stopped. Says whether it has any.
+pub fn terminate(group: Pid) -> bool {
+    kill_process_group(group, Signal::TERM).and_then(|()| kill_process_group(group, Signal::CONT)).is_ok()
+}
+
 /// The reaper process itself.
-pub fn reap() {
+pub fn reap(kill_after: Duration) {
     let mut groups = HashSet::new();
     for line in io::stdin().lines().map_while(Result::ok) {
         // To the system, group 1 would mean every process.
@@ -51,7 +60,14 @@ pub fn reap() {
             Err(_) => false,
         };
     }
-    for group in groups.into_iter().filter_map(Pid::from_raw) {
+    let mut left =
+        Vec::from_iter(groups.into_iter().filter_map(Pid::from_raw).filter(|&group| terminate(group)));
+    let began = Instant::now();
+    while !left.is_empty() && began.elapsed() < kill_after {
+        std::thread::sleep(LOOK_EVERY);
+        left.retain(|&group| test_kill_process_group(group).is_ok());
+    }
+    for group in left {
         let _ = kill_process_group(group, Signal::KILL);
     }
 }

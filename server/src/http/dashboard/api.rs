@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{API, body, dead, views};
 use crate::{
     broker::wall_ms,
+    engine::Right,
     http::{Calls, Request},
 };
 
@@ -25,6 +26,8 @@ pub struct Chosen {
     pub group: String,
     paused: Option<bool>,
     pub error: Option<String>,
+    /// That of the list of dead letters that the page has shown.
+    pub as_of: Option<u64>,
 }
 
 pub async fn answer(calls: &mut Calls, request: &Request) -> Result<Value, Refusal> {
@@ -41,6 +44,9 @@ pub async fn answer(calls: &mut Calls, request: &Request) -> Result<Value, Refus
         ("GET", "find") => find(calls, given("topic")?, given("key")?).await,
         ("GET", "nodes") => nodes(calls).await,
         ("POST", "redrive") => dead::redrive(calls, body(request)?).await,
+        ("POST", "sign-out") => {
+            calls.call(Call::SignOut(wire::SignOut {})).await.map(|_: wire::Deleted| json!({}))
+        }
         ("POST", "pause") => {
             let Chosen { topic, group, paused, .. } = body(request)?;
             let settings = Some(wire::GroupSettings {
@@ -80,7 +86,9 @@ async fn group(calls: &mut Calls, topic: String, group: String, with_keys: bool)
         calls.call::<wire::Groups>(Call::ListGroups(wire::ListGroups { topic: topic.clone() })).await?.groups;
     let settings = groups.into_iter().find(|info| info.group == group).and_then(|info| info.settings);
 
-    let (mut keys, mut cursor) = (Vec::new(), (with_keys && stats.blocked > 0).then(Default::default));
+    let may_read = calls.caller().may(Right::Pop, &topic);
+    let (mut keys, mut cursor) =
+        (Vec::new(), (may_read && with_keys && stats.blocked > 0).then(Default::default));
     for _ in 0..MOST_PAGES {
         let Some(from) = cursor.take() else { break };
         let deep =
@@ -92,7 +100,8 @@ async fn group(calls: &mut Calls, topic: String, group: String, with_keys: bool)
     keys.sort_by_key(|depth| std::cmp::Reverse(depth.blocked));
     keys.truncate(MOST_KEYS as usize);
 
-    let workers: wire::WorkerPage = calls.call(Call::Workers(wire::Workers { topic, group })).await?;
+    let workers = Call::Workers(wire::Workers { topic, group });
+    let workers: wire::WorkerPage = if may_read { calls.call(workers).await? } else { Default::default() };
     Ok(json!({
         "now_ms": wall_ms(),
         "stats": views::stats(&stats, calls.caller()),

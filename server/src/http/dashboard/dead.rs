@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use popq_protocol::{
     limits,
-    wire::{self, DeadAction, Refusal, request::Call},
+    wire::{self, Code, DeadAction, Refusal, request::Call},
 };
 use serde_json::{Value, json};
 
@@ -32,8 +32,10 @@ fn briefly(topic: String, group: String) -> wire::Dead {
 
 pub async fn by_error(calls: &mut Calls, topic: String, group: String) -> Result<Value, Refusal> {
     let (mut list, mut errors, mut has_all) = (briefly(topic, group), HashMap::<String, Tally>::new(), true);
+    let mut total = 0;
     for _ in 0..MOST_PAGES {
         let page: wire::DeadPage = calls.call(Call::Dead(list.clone())).await?;
+        (total, list.as_of) = (total + page.letters.len(), page.as_of);
         for letter in page.letters {
             if errors.len() == MOST_ERRORS_COUNTED && !errors.contains_key(&letter.error) {
                 has_all = false;
@@ -53,17 +55,18 @@ pub async fn by_error(calls: &mut Calls, topic: String, group: String) -> Result
     errors.sort_by(|(a, of_a), (b, of_b)| (Reverse(of_a.count), a).cmp(&(Reverse(of_b.count), b)));
     let row = |(error, tally): (String, Tally)| json!({"error": error, "count": tally.count, "last_died_at_ms": tally.last_died_at_ms, "ids": tally.ids});
     Ok(
-        json!({"complete": has_all && list.cursor.is_none(), "errors": Vec::from_iter(errors.into_iter().take(MOST_ERRORS).map(row))}),
+        json!({"as_of": list.as_of, "total": total, "complete": has_all && list.cursor.is_none(), "errors": Vec::from_iter(errors.into_iter().take(MOST_ERRORS).map(row))}),
     )
 }
 
 /// The engine chooses by a part of the error, which would take more than the page has shown.
 pub async fn redrive(
     calls: &mut Calls,
-    Chosen { topic, group, error, .. }: Chosen,
+    Chosen { topic, group, error, as_of, .. }: Chosen,
 ) -> Result<Value, Refusal> {
     calls.caller().needs(crate::engine::Right::Manage, &topic)?;
-    let (mut list, mut redriven) = (wire::Dead { error: error.clone(), ..briefly(topic, group) }, 0);
+    as_of.ok_or_else(|| Refusal::new(Code::Invalid, "`as_of` is missing"))?;
+    let (mut list, mut redriven) = (wire::Dead { error: error.clone(), as_of, ..briefly(topic, group) }, 0);
     for _ in 0..MOST_PAGES {
         let page: wire::DeadPage = calls.call(Call::Dead(list.clone())).await?;
         let chosen =

@@ -25,6 +25,7 @@ pub fn stats(stats: &wire::GroupStats, caller: &Caller) -> Value {
         "topic": stats.topic,
         "group": stats.group,
         "ready": stats.ready,
+        "unmatched": stats.unmatched,
         "blocked": stats.blocked,
         "in_flight": stats.in_flight,
         "retrying": stats.retrying,
@@ -45,6 +46,8 @@ pub fn stats(stats: &wire::GroupStats, caller: &Caller) -> Value {
         "oldest_ready_age_ms": stats.oldest_ready_age_ms,
         "topic_bytes": stats.topic_bytes,
         "holds_oldest": stats.holds_oldest,
+        "stuck": stats.stuck,
+        "may_read": caller.may(Right::Pop, &stats.topic),
         "may_manage": caller.may(Right::Manage, &stats.topic),
     })
 }

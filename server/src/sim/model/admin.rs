@@ -5,7 +5,7 @@ use popq_protocol::wire::{self, Code, PutMode, request::Call};
 use super::{
     During, Model,
     audits::code,
-    group::{End, Group},
+    group::{End, Fixed, Group},
 };
 use crate::sim::{ms, node::Reply};
 
@@ -30,13 +30,18 @@ impl Model {
                     .then_some(Code::NotFound)
             }
             Call::DeleteGroup(delete) => {
-                deleted.extend(
-                    self.topics.get_mut(&delete.topic).and_then(|topic| topic.groups.remove(&delete.group)),
-                );
+                if let Some(topic) = self.topics.get_mut(&delete.topic) {
+                    deleted.extend(topic.groups.remove(&delete.group));
+                    topic.has_lost_a_group |= !deleted.is_empty();
+                }
                 deleted.is_empty().then_some(Code::NotFound)
             }
             _ => panic!("the model does not know {call:?}"),
         };
+        for group in &deleted {
+            let (least, most) = self.moved_by(group, when);
+            self.moved_by_deleted = (self.moved_by_deleted.0 + least, self.moved_by_deleted.1 + most);
+        }
         for receipt in deleted.iter().flat_map(Group::receipts) {
             self.leases.get_mut(&receipt).unwrap().ended = Some((End::Deleted, when.from));
         }
@@ -48,12 +53,15 @@ impl Model {
         let settings = put.settings.clone().unwrap();
         if put.mode() == PutMode::Create {
             let topic = self.topics.entry(put.topic.clone()).or_default();
-            let (max_attempts, backoff) =
-                (settings.max_attempts(), (ms(settings.backoff_min_ms()), ms(settings.backoff_max_ms())));
-            let new = Group { max_attempts, backoff, ..topic.new_group(&put.group, when.to) };
+            let fixed = Fixed {
+                max_attempts: settings.max_attempts(),
+                backoff: (ms(settings.backoff_min_ms()), ms(settings.backoff_max_ms())),
+                max_age_ms: settings.max_age_ms.filter(|&max_age_ms| max_age_ms > 0),
+                forwards: !settings.dead_letter_topic().is_empty(),
+            };
+            let new = Group { fixed, ..topic.new_group(&put.group, when.to) };
             let group = topic.groups.entry(put.group.clone()).or_insert(new);
-            return ((group.max_attempts, group.backoff) != (max_attempts, backoff))
-                .then_some(Code::Conflict);
+            return (group.fixed != fixed).then_some(Code::Conflict);
         }
         let Some(group) = self.topics.get_mut(&put.topic).and_then(|topic| topic.groups.get_mut(&put.group))
         else {
@@ -77,6 +85,7 @@ impl Model {
         }
         let before = group.unacked.len();
         group.done.clear();
+        group.removed.values_mut().for_each(|is_sure| *is_sure = false);
         if seek.to.unwrap().at_ms.is_some() {
             group.replayed += (topic.messages.len() - before) as u64 + maybe_gone;
             (group.gone, group.changed_at) = (group.gone + maybe_gone, when.to);

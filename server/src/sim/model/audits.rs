@@ -1,13 +1,13 @@
 //! The audit of each kind of call. Each says whether the call changed anything.
 
-use popq_protocol::wire::{self, Code, DeadAction, Status, reply::Answer, settlement::Action};
+use popq_protocol::wire::{self, Code, Status, reply::Answer, settlement::Action};
 
 use super::{
-    During, Model,
+    During, Model, Topic,
     group::{End, Group, Lease},
     group_of,
 };
-use crate::sim::{ms, node::Reply, secs};
+use crate::sim::{GRACE, ms, node::Reply, secs};
 
 const REPEAT_WINDOW: std::time::Duration = secs(600);
 
@@ -15,7 +15,7 @@ pub fn code(reply: &Reply) -> Option<Code> {
     reply.as_ref().err().map(wire::Refusal::code)
 }
 
-fn not_found(reply: &Reply) -> bool {
+pub fn not_found(reply: &Reply) -> bool {
     assert_eq!(code(reply), Some(Code::NotFound));
     false
 }
@@ -32,7 +32,8 @@ impl Model {
 
     pub(super) fn pop(&mut self, pop: &wire::Pop, reply: &Reply, when: During) -> bool {
         let name = group_of(pop);
-        if name == "default" && self.topics.get(&pop.topic).is_none_or(|topic| topic.groups.is_empty()) {
+        let has_had_no_group = |topic: &Topic| topic.groups.is_empty() && !topic.has_lost_a_group;
+        if name == "default" && self.topics.get(&pop.topic).is_none_or(has_had_no_group) {
             let topic = self.topics.entry(pop.topic.clone()).or_default();
             topic.groups.insert(name.to_owned(), topic.new_group(name, when.to));
         }
@@ -83,6 +84,8 @@ impl Model {
             fence,
             popped_at: when.from,
             due,
+            deadline: due.from,
+            grace_is_spent: due.from + GRACE,
             unstarted: suspect,
             hurried: false,
             ended: None,
@@ -163,10 +166,36 @@ impl Model {
                 Action::Reject(reject) => group.fail(lease, End::Rejected, None, &reject.error, when),
                 Action::Extend(_) if repeat => {}
                 Action::Extend(extend) => {
-                    lease.due = when.later(ms(extend.invisible_ms), ms(extend.invisible_ms));
+                    lease.set_deadline(when.later(ms(extend.invisible_ms), ms(extend.invisible_ms)));
                     lease.unstarted &= !extend.start;
                 }
             }
+        }
+        true
+    }
+
+    /// It ends exactly the messages that have been leased before, and now wait for another attempt.
+    pub(super) fn ack_late(&mut self, ack: &wire::AckLate, reply: &Reply, when: During) -> bool {
+        if !self.topics.get(&ack.topic).is_some_and(|topic| topic.groups.contains_key(ack.group())) {
+            return not_found(reply);
+        }
+        let Ok(Some(Answer::Settled(settled))) = reply else { panic!("{ack:?} got {reply:?}") };
+        assert_eq!(ack.ids.len(), settled.statuses.len());
+        for (&id, status) in ack.ids.iter().zip(settled.statuses()) {
+            let view = self.view(&ack.topic, ack.group(), when);
+            let has_been_leased = view.group.unacked.get(&id).filter(|message| !message.fresh);
+            let Some(receipt) = has_been_leased.map(|message| message.receipt.clone()) else {
+                assert_eq!(status, Status::LeaseLost, "{id} was acked late");
+                continue;
+            };
+            if status != Status::Ok {
+                assert!(receipt.is_some() || view.may_be_gone(id), "{id} waits, and was not acked late");
+                continue;
+            }
+            let group = self.topics.get_mut(&ack.topic).unwrap().groups.get_mut(ack.group()).unwrap();
+            receipt.iter().for_each(|receipt| group.revive(self.leases.get_mut(receipt).unwrap(), when.to));
+            assert!(group.unacked.contains_key(&id), "{id} was acked after its death");
+            group.finish(id, when);
         }
         true
     }
@@ -184,6 +213,10 @@ impl Model {
             );
             return false;
         }
+        if stats.topic() == "letters" {
+            self.check_moved(lines[0].ready, when);
+            return false;
+        }
         let Some(topic) = self.topics.get(stats.topic()) else { return not_found(reply) };
         assert!(
             !lines.is_empty() && lines.iter().filter_map(|line| line.group.as_ref()).eq(topic.groups.keys())
@@ -198,6 +231,7 @@ impl Model {
         let topic = &self.topics[&line.topic];
         let group = topic.groups.get(line.group());
         let live = line.ready
+            + line.unmatched
             + line.blocked
             + line.in_flight
             + line.retrying
@@ -205,9 +239,10 @@ impl Model {
             + line.scheduled
             + line.held;
         let gone = line.skipped + line.expired;
-        let (counted, sent) =
-            (live + gone + line.acked + group.map_or(0, |group| group.purged), topic.messages.len() as u64);
-        let unsure = group.map_or(topic.unneeded.len() as u64, |group| group.unsure);
+        let (moved, most_moved) = group.map_or((0, 0), |group| self.moved_by(group, when));
+        let removed = moved + group.map_or(0, |group| group.purged);
+        let (counted, sent) = (live + gone + line.acked + removed, topic.messages.len() as u64);
+        let unsure = group.map_or(topic.unneeded.len() as u64, |group| group.unsure) + most_moved - moved;
         assert!(
             counted <= sent + group.map_or(0, |group| group.replayed)
                 && sent <= counted + unsure
@@ -230,62 +265,21 @@ impl Model {
             (line.acked, line.revived, line.paused),
             (group.acked, group.revived + unseen_revives, group.paused)
         );
-        assert!((dead..=dead + unseen_revives).contains(&line.dead), "{line:?} should have {dead} dead");
+        let least_dead = if group.fixed.forwards { 0 } else { dead };
+        assert!(
+            (least_dead..=dead + unseen_revives).contains(&line.dead),
+            "{line:?} should have {dead} dead"
+        );
         let view = self.view(&line.topic, line.group(), when);
         let count = |test: &dyn Fn(u64) -> bool| group.unacked.keys().filter(|&&id| test(id)).count() as u64;
         assert!(line.retrying >= count(&|id| group.unacked[&id].is_certainly_waiting(when)), "{line:?}");
+        let filters_out = |id| group.filters_out(&topic.messages[&id]);
+        assert!(line.unmatched <= count(&filters_out), "a wanted message is not counted: {line:?}");
         assert!(line.ready >= count(&|id| view.is_certainly_ready(id)), "{line:?}");
         assert!(gone <= group.gone + count(&|id| view.may_be_gone(id)), "a message is dropped: {line:?}");
-        if live + most_held == 0 {
+        if live + most_held == 0 && (line.expired == 0 || self.wall_is_steady) {
             let group = self.topics.get_mut(&line.topic).unwrap().groups.get_mut(line.group()).unwrap();
             (group.gone, group.unacked) = (gone, Default::default());
         }
-    }
-
-    pub(super) fn dead(&mut self, dead: &wire::Dead, reply: &Reply, when: During) -> bool {
-        let topic = self.topics.get_mut(&dead.topic);
-        let Some((messages, last_id, group)) = topic
-            .and_then(|topic| Some((&topic.messages, topic.last_id, topic.groups.get_mut(dead.group())?)))
-        else {
-            return not_found(reply);
-        };
-        // Its log was trimmed before its bodies were read, so its client asks again.
-        if dead.action() == DeadAction::List && code(reply) == Some(Code::Unavailable) {
-            return false;
-        }
-        let Ok(Some(Answer::DeadPage(page))) = reply else { panic!("{dead:?} got {reply:?}") };
-        let ids: Vec<_> = page.letters.iter().map(|letter| letter.id).collect();
-        for id in &ids {
-            if let Some(receipt) = group.unacked.get(id).and_then(|message| message.receipt.clone()) {
-                group.revive(self.leases.get_mut(&receipt).unwrap(), when.to);
-            }
-        }
-        let chosen = group.dead.range(..page.next.map_or(u64::MAX, |next| next.start));
-        let chosen = chosen.filter(|(id, (_, error))| {
-            error.contains(dead.error()) && (dead.key.is_none() || dead.key == messages[id].key)
-        });
-        assert!(
-            chosen.map(|(id, _)| id).eq(&ids) && ids.len() <= dead.max as usize,
-            "{dead:?} chose {ids:?} of {:?}",
-            group.dead
-        );
-
-        for (letter, order) in page.letters.iter().zip(self.answered.len() as u64 * 10_000 + 1..) {
-            let (attempts, error) = group.dead[&letter.id].clone();
-            match dead.action() {
-                DeadAction::List | DeadAction::ListBriefly => {
-                    assert!(letter.attempts == attempts && letter.error.contains(&error), "{letter:?}");
-                    assert_eq!(
-                        letter.message.as_ref(),
-                        messages.get(&letter.id).filter(|_| dead.action() == DeadAction::List)
-                    );
-                    continue;
-                }
-                DeadAction::Redrive => group.add(letter.id, &messages[&letter.id], (last_id, order), when),
-                DeadAction::Purge => group.purged += 1,
-            }
-            group.dead.remove(&letter.id);
-        }
-        matches!(dead.action(), DeadAction::Redrive | DeadAction::Purge)
     }
 }

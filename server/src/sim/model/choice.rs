@@ -39,7 +39,13 @@ impl View<'_> {
             let (least, most) = self.model.wall.span(During { from: message.arrived.from, to: self.when.to });
             message.fresh && most - least > ttl_ms
         };
-        message.may_be_skipped || self.topic.messages[&id].ttl_ms.is_some_and(may_expire)
+        let may_be_too_old = |max_age_ms| {
+            let (least, most) = self.model.wall.span(During { to: self.when.to, ..self.topic.sent[&id] });
+            most - least > max_age_ms
+        };
+        message.may_be_skipped
+            || self.topic.messages[&id].ttl_ms.is_some_and(may_expire)
+            || self.group.fixed.max_age_ms.is_some_and(may_be_too_old)
     }
 
     fn same_key(&self, id: u64) -> impl Iterator<Item = u64> {
@@ -117,7 +123,8 @@ impl View<'_> {
 
     fn check_lease(&self, id: u64) {
         let (group, message, wall) = (self.group, &self.group.unacked[&id], &self.model.wall);
-        if let Some(ttl_ms) = self.topic.messages[&id].ttl_ms.filter(|_| message.fresh) {
+        let ttl_ms = self.topic.messages[&id].ttl_ms.filter(|_| message.fresh);
+        if let Some(ttl_ms) = ttl_ms.into_iter().chain(group.fixed.max_age_ms).min() {
             let by = self.topic.timed.get(&id).and_then(|timed| timed.ready_by).unwrap_or_default();
             let ready_ms = wall.span(During { to: message.arrived.to.max(by), ..message.arrived }).1;
             assert!(wall.span(self.when).0 <= ready_ms + ttl_ms, "message {id} has expired");

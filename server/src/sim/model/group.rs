@@ -9,15 +9,15 @@ use super::During;
 use crate::sim::{GRACE, ms, secs};
 
 const MOST_LATE: Duration = ms(100);
+/// The broker finds that it has stalled when it misses a wake, and it plans one this often.
+const NOTICES_WITHIN: Duration = ms(500);
 
 pub struct Group {
     pub invisible: Duration,
     pub max_in_flight: u64,
     pub paused: bool,
     pub changed_at: Duration,
-    /// These two never change, or the model could not tell which applied to a revive.
-    pub max_attempts: u32,
-    pub backoff: (Duration, Duration),
+    pub fixed: Fixed,
     pub per_key: wire::PerKey,
     pub once_for: Duration,
     pub keys_changed_at: Option<Duration>,
@@ -27,11 +27,14 @@ pub struct Group {
     pub key_used_at: BTreeMap<String, Duration>,
     /// Some may have been skipped or have expired.
     pub unacked: BTreeMap<u64, Unacked>,
-    /// With their attempts and a part of their error.
-    pub dead: BTreeMap<u64, (u32, String)>,
+    /// If the group forwards them, some may have moved.
+    pub dead: BTreeMap<u64, Letter>,
+    /// The letters that were purged or moved, and whether no seek has come since.
+    pub removed: BTreeMap<u64, bool>,
     pub acked: u64,
     pub revived: u64,
     pub purged: u64,
+    pub moved: u64,
     /// Known to have been skipped or to have expired.
     pub gone: u64,
     /// How many may have been trimmed before it was made.
@@ -39,6 +42,24 @@ pub struct Group {
     /// How many may have been finished before a seek gave them again.
     pub replayed: u64,
     pub filters: bool,
+}
+
+/// These settings never change, or the model could not tell which applied to a revive.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Fixed {
+    pub max_attempts: u32,
+    pub backoff: (Duration, Duration),
+    pub max_age_ms: Option<u64>,
+    /// Its dead letters move to the topic `letters`.
+    pub forwards: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub attempts: u32,
+    /// A part of it.
+    pub error: String,
+    pub died_by: Duration,
 }
 
 pub struct Unacked {
@@ -68,6 +89,9 @@ pub struct Lease {
     pub popped_at: Duration,
     /// When it must be revived, but for grace.
     pub due: During,
+    /// Its earliest deadline, and the earliest time by which the broker has run for a grace since.
+    pub deadline: Duration,
+    pub grace_is_spent: Duration,
     pub unstarted: bool,
     /// A retry-now came when it may have been revived already.
     pub hurried: bool,
@@ -92,9 +116,16 @@ impl Lease {
         self.due.to.max(spared_until) + MOST_LATE
     }
 
+    pub fn set_deadline(&mut self, due: During) {
+        (self.due, self.deadline, self.grace_is_spent) = (due, due.from, due.from + GRACE);
+    }
+
     pub fn spare(&mut self, absence: During, rewind: Duration) {
         if self.due.from > absence.from {
-            self.due.from = self.due.from.max(absence.to + GRACE);
+            let from =
+                if self.deadline > absence.from { self.deadline } else { absence.from + NOTICES_WITHIN };
+            self.grace_is_spent += absence.to.saturating_sub(from);
+            self.due.from = self.due.from.max(self.grace_is_spent.min(absence.to + GRACE));
         }
         self.due.to += rewind;
     }
@@ -123,8 +154,12 @@ impl Group {
             max_in_flight: 1_000_000,
             paused: false,
             changed_at: now,
-            max_attempts: 16,
-            backoff: (secs(1), secs(600)),
+            fixed: Fixed {
+                max_attempts: 16,
+                backoff: (secs(1), secs(600)),
+                max_age_ms: None,
+                forwards: false,
+            },
             per_key: wire::PerKey::default(),
             once_for: secs(24 * 3600),
             keys_changed_at: None,
@@ -138,7 +173,9 @@ impl Group {
             dead: BTreeMap::new(),
             acked: 0,
             revived: 0,
+            removed: BTreeMap::new(),
             purged: 0,
+            moved: 0,
         }
     }
 
@@ -184,7 +221,7 @@ impl Group {
     }
 
     pub fn is_last_attempt(&self, id: u64) -> bool {
-        self.max_attempts != 0 && self.unacked[&id].attempt >= self.max_attempts
+        self.fixed.max_attempts != 0 && self.unacked[&id].attempt >= self.fixed.max_attempts
     }
 
     pub fn end(&mut self, lease: &mut Lease, end: End, when: During) -> &mut Unacked {
@@ -197,7 +234,13 @@ impl Group {
 
     pub fn ack(&mut self, lease: &mut Lease, end: End, when: During) {
         self.end(lease, end, when);
-        let key = self.unacked.remove(&lease.id).unwrap().key;
+        self.finish(lease.id, when);
+    }
+
+    /// It is acked, and no lease holds it.
+    pub fn finish(&mut self, id: u64, when: During) {
+        let key = self.unacked.remove(&id).unwrap().key;
+        self.key_used_at.extend(key.clone().map(|key| (key, when.to)));
         self.acked += 1;
         if let Some(done) = key.clone().filter(|_| self.per_key.mode() == KeyMode::Once) {
             self.done.insert(done, when.later(self.once_for, self.once_for));
@@ -211,7 +254,8 @@ impl Group {
 
     /// Without a delay, the backoff applies.
     pub fn fail(&mut self, lease: &mut Lease, end: End, delay: Option<Duration>, error: &str, when: During) {
-        let (dies, (least, most)) = (end == End::Rejected || self.is_last_attempt(lease.id), self.backoff);
+        let (dies, (least, most)) =
+            (end == End::Rejected || self.is_last_attempt(lease.id), self.fixed.backoff);
         let message = self.end(lease, end, when);
         let attempt = message.attempt;
         let middle = (least * (1 << (attempt - 1).min(20))).min(most);
@@ -221,8 +265,17 @@ impl Group {
             delay.map_or(Some(backoff), |delay| (!delay.is_zero()).then(|| when.later(delay, delay)));
         if dies {
             self.unacked.remove(&lease.id);
-            self.dead.insert(lease.id, (attempt, error.to_owned()));
+            self.dead
+                .insert(lease.id, Letter { attempts: attempt, error: error.to_owned(), died_by: when.to });
         }
+    }
+
+    /// The letter is found to have moved.
+    pub fn move_letter(&mut self, id: u64) {
+        assert!(self.fixed.forwards, "the dead letter {id} is gone");
+        self.dead.remove(&id);
+        self.removed.insert(id, true);
+        self.moved += 1;
     }
 
     /// The lease is found to have been revived, no later than `by`.

@@ -17,7 +17,7 @@ impl Model {
                     list.topics
                         .iter()
                         .map(|info| &info.topic)
-                        .filter(|name| *name != "out")
+                        .filter(|name| !["out", "letters"].contains(&name.as_str()))
                         .eq(self.topics.keys())
                 )
             }
@@ -100,20 +100,21 @@ impl Model {
             let lease =
                 message.and_then(|message| message.receipt.as_ref()).map(|receipt| &self.leases[receipt]);
             let may_be_revived = lease.is_some_and(|lease| lease.due.from <= when.to);
+            let removed = view.group.removed.get(&id).filter(|_| message.is_none() || view.may_be_gone(id));
             let free = message.filter(|_| lease.is_none());
             let fits = match place.state() {
                 State::Scheduled | State::Held => topic.timed.get(&id).is_some_and(|timed| {
                     timed.ready_by.is_none() && timed.held == (place.state() == State::Held)
                 }),
                 State::InFlight => lease.is_some() && place.attempt == message.map(|message| message.attempt),
-                State::Dead => is_dead || may_be_revived,
+                State::Dead => is_dead || may_be_revived || removed.is_some(),
                 State::Ready => {
                     may_be_revived || free.is_some_and(|message| !message.is_certainly_waiting(when))
                 }
                 State::Blocked => may_be_revived || free.is_some_and(|message| message.key.is_some()),
                 State::Retrying => may_be_revived || free.is_some_and(|message| message.waits.is_some()),
                 State::Done | State::Skipped | State::Expired => {
-                    !is_dead && (message.is_none() || view.may_be_gone(id))
+                    !is_dead && removed != Some(&true) && (message.is_none() || view.may_be_gone(id))
                 }
                 State::Unspecified => false,
             };

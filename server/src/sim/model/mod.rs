@@ -7,6 +7,7 @@
 mod admin;
 mod audits;
 mod choice;
+mod dead;
 mod group;
 mod look_ups;
 mod sends;
@@ -54,7 +55,11 @@ pub struct Model {
     last_fence: u64,
     /// The messages that acks have sent, all to the topic `out`.
     forwarded: u64,
+    /// The least and the most dead letters that groups have moved before they were deleted.
+    moved_by_deleted: (u64, u64),
     tokens: BTreeMap<String, wire::TokenInfo>,
+    /// The wall clock will not step back any more, so what has expired stays so.
+    pub wall_is_steady: bool,
     pub disk_is_full: bool,
     /// The receipts in all settles that are under way, or were answered together with a call.
     pub being_settled: BTreeSet<Bytes>,
@@ -74,6 +79,7 @@ struct Topic {
     queue_of: BTreeMap<u64, u32>,
     queue_of_key: BTreeMap<String, u32>,
     groups: BTreeMap<String, Group>,
+    has_lost_a_group: bool,
 }
 
 impl Topic {
@@ -146,6 +152,7 @@ impl Model {
             }
             (Call::Send(send), None) => self.send(send, reply, when),
             (Call::Decide(decide), None) => self.decide(decide, reply, when),
+            (Call::AckLate(ack), None) => self.ack_late(ack, reply, when),
             (Call::Ask(ask), None) => self.ask(ask, reply, when),
             (Call::Dead(dead), None) => self.dead(dead, reply, when),
             (Call::CreateToken(_) | Call::ListTokens(_) | Call::RevokeToken(_), None) => {
@@ -194,7 +201,7 @@ impl Model {
         !self.topics[topic].groups[group].dead.is_empty()
     }
 
-    /// Ends the leases that must have been revived before `now`, and fires the timers that must have.
+    /// Revives the leases, fires the timers and moves the dead letters that must have been before `now`.
     fn catch_up(&mut self, now: Duration) {
         for timed in self.topics.values_mut().flat_map(|topic| topic.timed.values_mut()) {
             timed.catch_up(&self.wall, self.calm_since, now);
@@ -207,6 +214,7 @@ impl Model {
                     group.revive(lease, latest);
                 }
             }
+            group.move_overdue_letters(self.calm_since, now);
         }
     }
 

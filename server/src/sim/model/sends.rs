@@ -1,6 +1,6 @@
 //! The audit of sends, and of what becomes of scheduled and held messages.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use popq_protocol::wire::{self, Status, decide::Action, due::When, reply::Answer};
 
@@ -11,7 +11,7 @@ const DEDUP_WINDOW: Duration = secs(600);
 /// For a timer to fire and be stored, behind others.
 const FIRES_WITHIN: Duration = ms(200);
 
-/// A message that was sent with a due time, or held.
+/// A message that was sent with a due time or held, or that may wait behind timers that are due.
 #[derive(Debug)]
 pub struct Timed {
     /// It cannot be ready before the wall clock says the first, and must be after it says the second.
@@ -20,6 +20,8 @@ pub struct Timed {
     set: During,
     pub held: bool,
     committed: bool,
+    /// It was sent with no due time and not held, so nothing may be decided about it.
+    is_plain: bool,
     pub ready_by: Option<Duration>,
 }
 
@@ -29,7 +31,7 @@ impl Timed {
         self.set = when;
         self.due = match due.unwrap_or(When::AtMs(0)) {
             When::AtMs(at_ms) => (at_ms, at_ms.max(most)),
-            When::DelayMs(delay_ms) => (least + delay_ms, most + delay_ms),
+            When::DelayMs(delay_ms) | When::InLineMs(delay_ms) => (least + delay_ms, most + delay_ms),
         };
     }
 
@@ -82,12 +84,10 @@ impl Model {
             // One with a key gets in line behind timers that are due.
             let most_ms = self.wall.span(when).1;
             let is_due = |timed: &Timed| !timed.held && timed.ready_by.is_none() && timed.due.0 <= most_ms;
-            if message.hold
-                || message.due.is_some()
-                || (message.key.is_some() && topic.timed.values().any(is_due))
-            {
-                let mut timed =
-                    Timed { due: (0, 0), set: when, held: message.hold, committed: false, ready_by: None };
+            let is_plain = !message.hold && message.due.is_none();
+            if !is_plain || (message.key.is_some() && topic.timed.values().any(is_due)) {
+                let (held, committed) = (message.hold, false);
+                let mut timed = Timed { due: (0, 0), set: when, held, committed, is_plain, ready_by: None };
                 timed.set_due(message.due.and_then(|due| due.when), &self.wall, when);
                 topic.timed.insert(id, timed);
             }
@@ -99,12 +99,32 @@ impl Model {
     }
 
     pub(super) fn decide(&mut self, decide: &wire::Decide, reply: &Reply, when: During) -> bool {
+        if decide.of_key.as_ref().is_some_and(|of| !self.topics.contains_key(&of.topic)) {
+            return super::audits::not_found(reply);
+        }
         let Ok(Some(Answer::Decided(decided))) = reply else { panic!("{decide:?} got {reply:?}") };
-        assert!(decided.decisions.iter().map(|decision| &decision.id).eq(&decide.ids));
+        match &decide.of_key {
+            Some(of) => self.check_chosen(of, decide.action.unwrap(), decided, when),
+            None => assert!(decided.decisions.iter().map(|decision| &decision.id).eq(&decide.ids)),
+        }
         for decision in &decided.decisions {
             self.decision(decision.id, decide.action.unwrap(), decision.status(), when);
         }
         true
+    }
+
+    /// A key stands for its messages that their senders scheduled or held, and for no other.
+    fn check_chosen(&mut self, of: &wire::OfKey, action: Action, decided: &wire::Decided, when: During) {
+        let topic = self.topics.get_mut(&of.topic).unwrap();
+        let mut chosen = BTreeSet::from_iter(decided.decisions.iter().map(|decision| decision.id));
+        for (id, timed) in topic.timed.range_mut(..decided.next.unwrap_or(u64::MAX)) {
+            let is_wanted = topic.messages[id].key.as_ref() == Some(&of.key)
+                && if let Action::Commit(_) = action { timed.held } else { !timed.is_plain };
+            if is_wanted && !chosen.remove(id) {
+                timed.is_seen_ready(&self.wall, when.to);
+            }
+        }
+        assert!(chosen.is_empty(), "{action:?} of {of:?} also took {chosen:?}");
     }
 
     fn decision(&mut self, id: u64, action: Action, status: Status, when: During) {
@@ -126,7 +146,9 @@ impl Model {
                 "{id} is {status:?}"
             );
         };
-        let Some(timed) = topic.timed.get_mut(&id) else { return assert_eq!(status, Status::TooLate) };
+        let Some(timed) = topic.timed.get_mut(&id).filter(|timed| !timed.is_plain) else {
+            return assert_eq!(status, Status::TooLate);
+        };
         match (action, status) {
             (Action::Commit(_), _) if timed.committed => assert_eq!(status, Status::Ok),
             (_, Status::TooLate) => timed.is_seen_ready(&self.wall, when.to),

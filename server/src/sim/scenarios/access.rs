@@ -17,6 +17,7 @@ fn only(right: &str, pattern: &str) -> wire::Rights {
         send: patterns("send"),
         pop: patterns("pop"),
         manage: patterns("manage"),
+        monitor: patterns("monitor"),
         admin: right == "admin",
     }
 }
@@ -27,13 +28,12 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
     let (leased, acked) = (broker.pop_one(secs(60)), broker.pop_one(secs(60)));
     broker.settle(ACK, &acked);
     let held = broker.send_one(wire::Message { hold: true, ..keyed("k", "held") });
-    let (topic, of_key) =
-        (String::from("t"), Some(wire::OfKey { topic: "t".into(), key: "k".into(), start: 0 }));
+    let topic = String::from("t");
     let paused = wire::GroupSettings { paused: Some(false), ..Default::default() };
     let calls = vec![
         ("send", send([message("")])),
         ("send", decide(CANCEL, [held])),
-        ("send", Call::Decide(wire::Decide { of_key, action: Some(COMMIT), ids: vec![] })),
+        ("send", decide_by_key(COMMIT, "t", "k")),
         ("send", ask("t", secs(1))),
         ("pop", Call::Pop(pop(1, secs(1)))),
         ("pop", settle(ACK, [leased.receipt.clone()])),
@@ -51,8 +51,10 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
                 ..Default::default()
             }),
         ),
-        ("pop", Call::Stats(wire::Stats { topic: Some(topic.clone()), ..Default::default() })),
-        ("pop", Call::ListGroups(wire::ListGroups { topic })),
+        ("pop", Call::Workers(wire::Workers { topic: topic.clone(), group: "default".into() })),
+        ("pop", ack_late([leased.id])),
+        ("monitor", Call::Stats(wire::Stats { topic: Some(topic.clone()), ..Default::default() })),
+        ("monitor", Call::ListGroups(wire::ListGroups { topic })),
         ("pop", Call::Dead(dead(wire::DeadAction::List))),
         ("pop", put_group("t", "new", PutMode::Declare, Default::default())),
         // It needs both pop and send.
@@ -70,6 +72,7 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
         ("admin", create("two", only("pop", "t"))),
         ("admin", Call::Cluster(Default::default())),
         ("admin", Call::ListTokens(Default::default())),
+        ("admin", Call::ConfirmTokens(Default::default())),
         ("admin", Call::RevokeToken(wire::RevokeToken { name: "one".into() })),
     ];
     (broker, calls)
@@ -78,15 +81,15 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
 #[test]
 fn every_call_needs_its_right_on_its_topic() {
     for index in 0..every_call().1.len() {
-        for (right, pattern) in
-            ["send", "pop", "manage", "admin"].into_iter().flat_map(|right| [(right, "t*"), (right, "u*")])
+        for (right, pattern) in ["send", "monitor", "pop", "manage", "admin"]
+            .into_iter()
+            .flat_map(|right| [(right, "t*"), (right, "u*")])
         {
             let (mut broker, mut calls) = every_call();
             let (needed, call) = calls.remove(index);
             become_holder_of(&mut broker, only(right, pattern));
-            if right == "admin"
-                || (pattern == "t*" && needed != "admin" && [needed, "manage"].contains(&right))
-            {
+            let is_enough = [needed, "manage"].contains(&right) || (needed, right) == ("monitor", "pop");
+            if right == "admin" || (pattern == "t*" && needed != "admin" && is_enough) {
                 broker.call(call);
             } else {
                 assert_refused(&mut broker, call, Code::Forbidden, "token \"one\" lacks the");
@@ -117,6 +120,18 @@ fn a_revoked_token_is_refused_though_another_has_its_name() {
 
     broker.caller.token = old;
     assert_refused(&mut broker, send([message("")]), Code::Unauthenticated, "revoked");
+}
+
+#[test]
+fn an_admin_token_gets_neither_the_clusters_keys_nor_the_secret_of_a_token_that_it_did_not_make() {
+    let mut broker = Sim::new();
+    broker.call(create("theirs", only("pop", "t")));
+    become_holder_of(&mut broker, only("admin", ""));
+
+    let add = wire::Cluster { action: Some(wire::cluster::Action::Add("127.0.0.1:1".into())) };
+    assert_refused(&mut broker, Call::Cluster(add), Code::Forbidden, "only the token in admin.toml");
+    assert_refused(&mut broker, create("theirs", only("pop", "t")), Code::Conflict, "the token that made it");
+    assert_eq!(broker.call(create("mine", only("pop", "t"))), broker.call(create("mine", only("pop", "t"))));
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn what_is_made_again_shares_nothing_with_what_was_deleted() {
         let old = broker.pop(2, secs(5));
         broker.settle(RELEASE, &old[1]);
         broker.call(delete);
+        broker.call(create_group("default"));
         broker.send(["new"]);
         let new = broker.pop(9, secs(60));
         assert_eq!(bodies(&new), ready);
@@ -101,7 +102,8 @@ fn a_pop_that_races_a_delete_is_told_to_pop_again() {
     broker.submit(send([message("b")]), None);
     broker.submit(delete_topic("t"), None);
 
-    assert_eq!(broker.reply_to(racing), Ok(Some(Answer::Popped(wire::Popped::pop_again()))));
+    let again = wire::Popped { group_serial: Some(1), ..wire::Popped::pop_again() };
+    assert_eq!(broker.reply_to(racing), Ok(Some(Answer::Popped(again))));
     assert_eq!((broker.store.count(Family::Messages), broker.store.count(Family::Meta)), (0, 1));
 }
 

@@ -124,6 +124,24 @@ fn leases_from_before_a_start_or_a_stall_get_grace_and_new_ones_do_not() {
 }
 
 #[test]
+fn a_lease_that_nobody_renews_ends_however_often_the_broker_stalls_or_starts() {
+    let disturbances: [fn(&mut Sim); 2] =
+        [|broker| broker.freeze(ms(1200)), |broker| drop(broker.crash(secs(1)))];
+    for disturb in disturbances {
+        let mut broker = broker_with(["dropped", "renewed"]);
+        let [_, renewed] = [(); 2].map(|()| broker.pop_one(secs(1)));
+        for _ in 0..4 {
+            disturb(&mut broker);
+            for _ in 0..4 {
+                assert_eq!(broker.settle(extend(secs(1)), &renewed), Status::Ok);
+                broker.advance(ms(700));
+            }
+        }
+        assert_eq!(bodies(&broker.pop(9, secs(60))), ["dropped"]);
+    }
+}
+
+#[test]
 fn a_step_of_the_wall_clock_changes_no_lease() {
     for step_ms in [-86_400_000, 86_400_000] {
         let mut broker = broker_with(["a"]);

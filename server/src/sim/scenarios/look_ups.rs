@@ -4,25 +4,6 @@ use wire::State;
 
 use super::*;
 
-fn show(broker: &mut Sim, id: u64) -> wire::Whereabouts {
-    let Answer::Shown(mut shown) = broker.call(Call::Show(wire::Show { id })) else { panic!() };
-    assert_eq!(shown.stored.unwrap().id, id);
-    shown.groups.remove(0)
-}
-
-fn find(broker: &mut Sim, conditions: wire::Find) -> Vec<u64> {
-    let (mut request, mut found) = (wire::Find { topic: "t".into(), max: 3, ..conditions }, Vec::new());
-    loop {
-        let Answer::Found(page) = broker.call(Call::Find(request.clone())) else { panic!() };
-        let number = |stored: wire::Stored| {
-            str::from_utf8(&stored.message.unwrap().body).unwrap().parse::<u64>().unwrap()
-        };
-        found.extend(page.messages.into_iter().map(number));
-        let Some(next) = page.next else { return found };
-        request.cursor = next;
-    }
-}
-
 #[test]
 fn show_says_where_a_message_is_and_why() {
     let mut broker = Sim::new();

@@ -1,19 +1,12 @@
-//! What the queues of SQS need: dead letters that move, a greatest age, and late acks.
+//! What the queues of SQS need: a greatest age, late acks, deaths that wait for a pop, and the line.
 
 use super::*;
 
-fn queue(group: wire::GroupSettings) -> Sim {
-    let mut broker = Sim::new();
-    broker.call(put_queue("t", PutMode::Create, group));
-    broker
-}
-
-fn forwarding() -> wire::GroupSettings {
-    wire::GroupSettings { max_attempts: Some(1), dead_letter_topic: Some("dlq".into()), ..Default::default() }
-}
-
-fn pop_moved(broker: &mut Sim) -> Vec<wire::Delivery> {
-    broker.pop_with(wire::Pop { topic: "dlq".into(), ..pop(100, secs(600)) })
+fn in_line(delay_ms: u64, body: &str) -> wire::Message {
+    wire::Message {
+        due: Some(wire::Due { when: Some(wire::due::When::InLineMs(delay_ms)) }),
+        ..message(body)
+    }
 }
 
 fn acked_late(broker: &mut Sim, id: u64) -> Status {
@@ -22,52 +15,57 @@ fn acked_late(broker: &mut Sim, id: u64) -> Status {
 }
 
 #[test]
-fn dead_letters_move_once_in_order_and_say_where_they_are_from() {
-    let mut broker = queue(forwarding());
-    broker.call(create_topic("dlq", 1));
-    broker.send(0..10);
-    let batch = broker.pop(10, secs(5));
-    broker.settle(reject("bad"), &batch[9]);
-    broker.advance(secs(5));
+fn a_deferred_death_waits_for_the_next_pop_and_a_late_ack_prevents_it() {
+    let mut broker = queue(wire::GroupSettings { max_attempts: Some(1), ..Default::default() });
+    broker.send(["acked", "dies", "rejected"]);
+    let batch = broker.pop_with(wire::Pop { defers_death: true, ..pop(3, secs(1)) });
+    broker.settle(reject(""), &batch[2]);
     broker.crash(secs(1));
+    broker.advance(secs(60));
+    assert_eq!((broker.stats().ready, broker.stats().dead), (2, 1));
 
-    let moved = pop_moved(&mut broker);
-    assert_eq!(bodies(&moved), ["9", "0", "1", "2", "3", "4", "5", "6", "7", "8"]);
-    let property = |name: &str| moved[0].message.properties[&format!("popq.dead.{name}")].clone();
-    assert_eq!(["topic", "error", "id"].map(property), ["t", "bad", &format!("{:016x}", batch[9].id)]);
-    assert_eq!((broker.stats().dead, broker.store.count(Family::Dead)), (0, 0));
+    assert_eq!(acked_late(&mut broker, batch[0].id), Status::Ok);
+    assert_eq!(broker.drain(), [""; 0]);
+    assert_eq!((broker.stats().acked, broker.stats().dead), (1, 2));
+    assert_eq!(show(&mut broker, batch[1].id).attempt, Some(1));
 }
 
 #[test]
-fn dead_letters_wait_while_their_topic_is_missing_or_full_though_the_log_is_trimmed() {
-    let mut broker = queue(forwarding());
-    broker.call(set_topic("t", wire::TopicSettings { retention_ms: Some(0), ..Default::default() }));
-    broker.send(["a"]);
-    broker.pop_one(secs(1));
-    broker.advance(secs(30));
-    broker.call(set_topic("dlq", wire::TopicSettings { max_bytes: Some(1), ..Default::default() }));
-    broker.crash(secs(1));
-    broker.advance(secs(30));
-    assert_eq!((broker.stats().dead, broker.stats().topic_bytes), (1, 0));
+fn a_late_ack_ends_a_message_in_backoff() {
+    let mut broker = broker_with(["a"]);
+    let first = broker.pop_one(secs(1));
+    broker.settle(nack(Some(secs(60)), ""), &first);
 
-    broker.call(set_topic("dlq", wire::TopicSettings { max_bytes: Some(0), ..Default::default() }));
-    broker.advance(secs(1));
-    assert_eq!(bodies(&pop_moved(&mut broker)), ["a"]);
-    assert_eq!((broker.stats().dead, broker.store.count(Family::Messages)), (0, 2));
+    assert_eq!(acked_late(&mut broker, first.id), Status::Ok);
+    broker.advance(secs(120));
+    assert_eq!((broker.drain().len(), broker.stats().retrying, broker.stats().acked), (0, 0, 1));
 }
 
 #[test]
-fn a_queue_is_made_whole_or_not_at_all() {
-    let mut broker = queue(forwarding());
-    assert_refused(
-        &mut broker,
-        put_queue("dlq", PutMode::Create, forwarding()),
-        Code::Invalid,
-        "its own topic",
-    );
-    let other = wire::GroupSettings { max_attempts: Some(2), ..Default::default() };
-    assert_refused(&mut broker, put_queue("t", PutMode::Create, other), Code::Conflict, "other settings");
-    broker.call(put_queue("t", PutMode::Create, forwarding()));
+fn no_message_overtakes_the_line_and_a_shorter_delay_applies_to_all_of_it() {
+    let mut broker = Sim::new();
+    broker.call(send([in_line(60_000, "a"), in_line(0, "b"), in_line(1000, "c")]));
+    broker.advance(secs(10));
+    broker.crash(secs(1));
+    assert_eq!(broker.drain(), [""; 0]);
+
+    broker.call(set_topic("t", wire::TopicSettings { line_delay_ms: Some(0), ..Default::default() }));
+    broker.send_one(in_line(0, "d"));
+    broker.advance(ms(5));
+    assert_eq!(broker.drain(), ["a", "b", "c", "d"]);
+}
+
+#[test]
+fn only_a_topic_that_never_had_a_group_is_adopted() {
+    let adopt = || {
+        put_queue("t", PutMode::Adopt, wire::GroupSettings { max_attempts: Some(0), ..Default::default() })
+    };
+    let mut broker = broker_with(["a"]);
+    broker.call(adopt());
+    assert_eq!(popped(broker.call(Call::Pop(pop(1, secs(1))))).max_attempts, 0);
+    assert_refused(&mut broker, adopt(), Code::Conflict, "has had a group");
+    broker.call(delete_group("t", "default"));
+    assert_refused(&mut broker, adopt(), Code::Conflict, "has had a group");
 }
 
 #[test]

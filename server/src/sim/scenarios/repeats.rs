@@ -18,15 +18,19 @@ fn a_repeated_pop_gets_those_of_its_leases_that_are_still_held() {
     let mut broker = broker_with(["a", "b", "c"]);
     let call = Call::Pop(pop(2, secs(60)));
     let first = popped(broker.request(1, call.clone()));
-    broker.advance(secs(6));
+    // To a moment at which the clock is saved.
+    broker.advance(ms(7500));
     broker.crash(secs(1));
 
     let second = popped(broker.request(1, call.clone()));
-    assert_eq!((&second.rows(), second.fence, second.invisible_ms), (&first.rows(), first.fence, 54_000));
+    assert_eq!((&second.rows(), second.fence, second.invisible_ms), (&first.rows(), first.fence, 52_500));
     broker.settle(ACK, &first.rows()[0]);
     assert_eq!(popped(broker.request(1, call.clone())).rows(), first.rows()[1..]);
     broker.settle(ACK, &first.rows()[1]);
-    assert_eq!(popped(broker.request(1, call)), wire::Popped::pop_again());
+    assert_eq!(
+        popped(broker.request(1, call)),
+        wire::Popped { group_serial: first.group_serial, ..wire::Popped::pop_again() }
+    );
     assert_eq!(broker.stats().ready, 1);
 }
 

@@ -32,7 +32,8 @@ fn a_message_stays_until_it_is_finished_and_old_and_then_leaves_no_row() {
     };
     broker.call(send([labelled, delayed(ms(1), keyed("k", "timed"))]));
     broker.advance(secs(100));
-    assert_eq!(broker.stats().ready, 2, "a topic without a group keeps everything");
+    let stats = broker.stats();
+    assert_eq!((stats.ready, stats.expired), (1, 1), "a topic without a group keeps everything");
 
     broker.send(["young"]);
     assert_eq!(broker.drain(), ["timed", "young"]);

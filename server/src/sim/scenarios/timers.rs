@@ -165,3 +165,31 @@ fn a_backlog_of_timers_is_overtaken_by_no_send_of_its_key_and_delays_no_other_to
         ["99", "fresh"]
     );
 }
+
+#[test]
+fn a_plain_message_behind_due_timers_is_neither_cancelled_nor_rescheduled() {
+    for action in [CANCEL, wire::decide::Action::Reschedule(after(secs(3600)))] {
+        let mut broker = Sim::new();
+        let reminder = broker.send_one(delayed(secs(86_400), keyed("user-7", "reminder")));
+        broker.call(send((0..100).map(|_| delayed(secs(1), message("timer")))));
+        broker.crash(secs(60));
+        let plain = broker.submit(send([keyed("user-7", "plain")]), None);
+        let by_key = broker.submit(decide_by_key(action, "t", "user-7"), None);
+        broker.step();
+        broker.write_and_confirm();
+        broker.write_and_confirm();
+        let Some((_, Ok(Some(Answer::Sent(sent))))) = broker.replies.iter().find(|(of, _)| *of == plain)
+        else {
+            panic!()
+        };
+        let by_id = broker.submit(decide(action, [sent.first_id]), None);
+
+        let [by_key, by_id] = [by_key, by_id].map(|ticket| match broker.reply_to(ticket) {
+            Ok(Some(Answer::Decided(decided))) => decided.decisions,
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(Vec::from_iter(by_key.iter().map(|decision| decision.id)), [reminder]);
+        assert_eq!(by_id[0].status(), Status::TooLate);
+        assert_eq!(broker.drain().last().unwrap(), "plain");
+    }
+}

@@ -75,9 +75,18 @@ impl World {
         ])
     }
 
-    pub fn decide(&mut self) -> Call {
+    pub fn ack_late(&mut self, topic: &str, group: &str) -> Call {
+        let recent = &self.delivered[self.delivered.len().saturating_sub(60)..];
+        let ids = recent.sample(&mut self.random, 5).chain(self.ids.last()).copied().collect();
+        Call::AckLate(wire::AckLate { topic: topic.into(), group: Some(group.into()), ids })
+    }
+
+    pub fn decide(&mut self, topic: &str) -> Call {
         let reschedule = wire::decide::Action::Reschedule(self.due());
         let action = self.one_of(&[calls::CANCEL, calls::COMMIT, calls::COMMIT, reschedule]);
+        if self.random.random_ratio(1, 4) {
+            return calls::decide_by_key(action, topic, self.one_of(&["k", "l"]));
+        }
         let recent = &self.ids[self.ids.len().saturating_sub(12)..];
         calls::decide(action, recent.sample(&mut self.random, 3).copied().chain([7]))
     }
@@ -107,6 +116,7 @@ impl World {
             wait_ms: self.one_of(&[0, 0, 60_000]),
             queue: self.one_of(&[None, None, None, Some(0)]),
             isolates: self.random.random(),
+            ..Default::default()
         }
     }
 
@@ -124,6 +134,8 @@ impl World {
                 backoff_min_ms,
                 backoff_max_ms,
                 filter,
+                max_age_ms: Some(self.one_of(&[0, 0, 0, 20_000])),
+                dead_letter_topic: Some(self.one_of(&["", "", "letters"]).into()),
                 ..Default::default()
             },
         )

@@ -18,6 +18,7 @@ impl World {
         self.pass(SLOWEST_SYNC);
         self.submit_new(calls::decide(calls::COMMIT, self.model.held_ids()));
         self.step_wall(1000 * 3_600_000);
+        self.model.wall_is_steady = true;
         for _ in 0..2000 {
             self.waiting.clear();
             for (topic, group) in self.model.unfinished() {
@@ -47,6 +48,7 @@ impl World {
             }
         }
         assert_eq!(self.model.unfinished(), []);
+        self.submit_new(Call::Stats(wire::Stats { topic: Some("letters".into()), ..Default::default() }));
         for topic in ["a", "b", "out"] {
             self.submit_new(calls::set_topic(
                 topic,
@@ -60,8 +62,9 @@ impl World {
         {
             assert_eq!(self.broker.store.count(family), 0, "rows are left in {family:?}");
         }
-        let lines = ["a", "b", "out"].map(|topic| self.broker.all_stats(topic)).concat();
-        let ungrouped = lines.iter().filter(|line| line.group.is_none()).map(|line| line.ready).sum();
+        let lines = ["a", "b", "out", "letters"].map(|topic| self.broker.all_stats(topic)).concat();
+        let ungrouped =
+            lines.iter().filter(|line| line.group.is_none()).map(|line| line.ready + line.expired).sum();
         let kept = crate::engine::Survey::of(self.broker.store.clone(), true).unwrap();
         assert_eq!((kept.findings, kept.messages), (vec![], ungrouped));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use popq_protocol::wire::{Code, reply::Answer};
+use popq_protocol::wire::{Code, Status, reply::Answer, request::Call};
 
 use super::World;
 use crate::sim::node::Reply;
@@ -14,7 +14,20 @@ impl World {
         *self.met.entry(what).or_default() += 1;
     }
 
-    pub fn meet_in(&mut self, reply: &Reply) {
+    pub fn meet_in(&mut self, call: &Call, reply: &Reply) {
+        match (call, reply) {
+            (Call::AckLate(_), Ok(Some(Answer::Settled(settled))))
+                if settled.statuses().any(|status| status == Status::Ok) =>
+            {
+                self.meet("a late ack")
+            }
+            (Call::Decide(decide), Ok(Some(Answer::Decided(decided))))
+                if decide.of_key.is_some() && !decided.decisions.is_empty() =>
+            {
+                self.meet("a decision by key")
+            }
+            _ => {}
+        }
         match reply {
             Ok(Some(Answer::Popped(popped))) if popped.rows().iter().any(|delivery| delivery.suspect) => {
                 self.meet("a suspect")
@@ -35,6 +48,8 @@ impl World {
                         (line.blocked, "a busy key"),
                         (line.skipped, "a done key"),
                         (line.expired, "an expiry"),
+                        (line.unmatched, "an unmatched message"),
+                        (if line.topic == "letters" { line.ready } else { 0 }, "a moved dead letter"),
                     ];
                     seen.into_iter().filter(|&(count, _)| count > 0).for_each(|(_, what)| self.meet(what));
                 }
@@ -62,5 +77,5 @@ impl World {
 fn a_seed_repeats_and_a_few_meet_every_fault() {
     assert_eq!(World::new(1).run(), World::new(1).run());
     let met: Met = (0..5).flat_map(|seed| World::new(seed).run()).collect();
-    assert_eq!(met.len(), 40, "{met:?}");
+    assert_eq!(met.len(), 44, "{met:?}");
 }

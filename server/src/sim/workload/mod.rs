@@ -55,6 +55,8 @@ pub struct World {
     settled: Vec<Bytes>,
     /// Of messages sent, the scheduled and held ones last.
     ids: Vec<u64>,
+    /// Of the messages that pops have given.
+    delivered: Vec<u64>,
     /// The last that was made. It may have been revoked.
     token: Option<Arc<wire::TokenInfo>>,
     requests: u64,
@@ -64,7 +66,8 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (broker, mut model) = (Sim::new(), Model::default());
+        let (mut broker, mut model) = (Sim::new(), Model::default());
+        broker.call(calls::create_topic("letters", 1));
         model.wall.step(Duration::ZERO, broker.wall_offset_ms);
         Self {
             random: ChaCha8Rng::seed_from_u64(seed),
@@ -80,6 +83,7 @@ impl World {
             held: Vec::new(),
             settled: Vec::new(),
             ids: Vec::new(),
+            delivered: Vec::new(),
             token: None,
             requests: 0,
             faults: true,
@@ -107,9 +111,9 @@ impl World {
     fn act(&mut self) {
         let (topic, group) =
             (self.one_of(&["a", "a", "b"]), self.one_of(&["default", "default", "default", "other"]));
-        let call = match self.random.random_range(0..1100) {
+        let call = match self.random.random_range(0..1130) {
             0..170 => self.send(topic),
-            170..215 => self.decide(),
+            170..215 => self.decide(topic),
             215..220 => calls::ask(topic, ms(500)),
             220..226 => self.set_per_key(topic, group),
             226..231 => self.set_topic(topic),
@@ -119,7 +123,7 @@ impl World {
             790..830 => Call::Dead(self.dead(topic, group)),
             830..840 => calls::retry_now(topic, group),
             840..890 => Call::Stats(wire::Stats {
-                topic: Some(self.one_of(&[topic, topic, "out"]).into()),
+                topic: Some(self.one_of(&[topic, topic, topic, topic, "out", "letters"]).into()),
                 ..Default::default()
             }),
             890..898 => self.create_group(topic, group),
@@ -156,7 +160,9 @@ impl World {
                 let query = self.query(topic, group);
                 return self.alone(query);
             }
-            _ => return self.fill_the_disk(topic),
+            1095..1100 => return self.fill_the_disk(topic),
+            1100..1102 => self.decide_behind_timers(topic),
+            _ => self.ack_late(topic, group),
         };
         self.submit_new(call);
     }
@@ -180,6 +186,16 @@ impl World {
             }
             self.faults = true;
         }
+    }
+
+    /// More timers fall due than fire at once, and a message with a key gets in line behind them.
+    fn decide_behind_timers(&mut self, topic: &str) -> Call {
+        let timer = wire::Message { due: Some(calls::after(secs(2))), ..calls::message("timer") };
+        self.submit_new(Call::Send(wire::Send::new(topic, vec![timer; 24])));
+        self.step_wall(3000);
+        self.submit_new(Call::Send(wire::Send::new(topic, [calls::keyed("k", "plain")])));
+        let reschedule = wire::decide::Action::Reschedule(calls::after(secs(2)));
+        calls::decide_by_key(self.one_of(&[calls::CANCEL, reschedule]), topic, "k")
     }
 
     fn fill_the_disk(&mut self, topic: &str) {
@@ -332,7 +348,10 @@ impl World {
                 }
             }
             match (reply, tried.call) {
-                (Ok(Some(Answer::Popped(popped))), _) => self.held.extend(calls::receipts(&popped.rows())),
+                (Ok(Some(Answer::Popped(popped))), _) => {
+                    self.held.extend(calls::receipts(&popped.rows()));
+                    self.delivered.extend(popped.rows().iter().map(|delivery| delivery.id));
+                }
                 (Ok(Some(Answer::Sent(sent))), Call::Send(send)) => {
                     let timed = (sent.first_id..)
                         .zip(&send.batch().labels)
@@ -377,7 +396,7 @@ impl World {
                 During { from: tried.at, to: self.broker.uptime },
             );
         }
-        self.meet_in(reply);
+        self.meet_in(&tried.call, reply);
         tried
     }
 }

@@ -10,7 +10,7 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     sync::{
-        PoisonError, RwLock, RwLockReadGuard,
+        Mutex, PoisonError, RwLock, RwLockReadGuard,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
@@ -24,6 +24,7 @@ use rocksdb::{ColumnFamily, DB, ReadOptions, WriteBatch, WriteOptions, checkpoin
 use space::{Disk, Garbage};
 
 use super::{Commit, Committer, Family, Key, Space, Store, StoreError};
+use crate::activity::Activity;
 
 pub struct Rocks {
     path: PathBuf,
@@ -37,6 +38,11 @@ pub struct Rocks {
     garbage: Garbage,
     /// Whether space was short when it was last measured.
     short: AtomicBool,
+    /// After a sync has failed, the system may have dropped the writes and would call the next sync a
+    /// success. So nothing more is written or synced until the store is opened again.
+    failed_sync: Mutex<Option<StoreError>>,
+    pub writes: Activity,
+    pub syncs: Activity,
     pub sync_times: prometheus::Histogram,
 }
 
@@ -61,8 +67,16 @@ impl Rocks {
             noted: last.into(),
             garbage: Garbage::default(),
             short: false.into(),
+            failed_sync: Mutex::default(),
+            writes: Activity::default(),
+            syncs: Activity::default(),
             sync_times: crate::meters::sync_times(),
         })
+    }
+
+    /// Whether the store in this folder holds back space, as only one that a broker has run on does.
+    pub fn has_reserve(path: &Path) -> bool {
+        path.join(space::BALLAST).exists()
     }
 
     /// Makes the side file durable, and without `sync` the commits too.
@@ -71,19 +85,35 @@ impl Rocks {
         if self.noted.load(SeqCst) == written {
             return Ok(());
         }
-        if !self.tuning.sync {
-            self.with(|db| db.flush_wal(true))?;
-            confirmed.flush_drive()?;
-            confirmed.write(written)?;
-        }
-        confirmed.sync().map(|()| self.noted.store(written, SeqCst))
+        self.try_sync(|| {
+            if !self.tuning.sync {
+                self.with(|db| db.flush_wal(true))?;
+                confirmed.flush_drive()?;
+                confirmed.write(written)?;
+            }
+            confirmed.sync().map(|()| self.noted.store(written, SeqCst))
+        })
+    }
+
+    fn try_sync(&self, sync: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+        self.check_syncs()?;
+        self.syncs.around(sync).inspect_err(|error| {
+            if !matches!(error, StoreError::Closed) {
+                let failure = StoreError::Failed(format!("a sync of the store has failed: {error}"));
+                *self.failed_sync.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
+            }
+        })
+    }
+
+    /// Fails if a sync has, since the store was last opened.
+    pub fn check_syncs(&self) -> Result<(), StoreError> {
+        self.failed_sync.lock().unwrap_or_else(PoisonError::into_inner).clone().map_or(Ok(()), Err)
     }
 
     /// Makes all commits durable. It waits out a [swap](Self::swap_with).
     pub fn sync_log(&self) -> Result<(), StoreError> {
         let confirmed = self.confirmed();
-        self.with(|db| db.flush_wal(true))?;
-        confirmed.flush_drive()
+        self.try_sync(|| self.with(|db| db.flush_wal(true)).and_then(|()| confirmed.flush_drive()))
     }
 
     /// The number of the last commit.
@@ -179,6 +209,7 @@ impl Store for Rocks {
 
 impl Committer for Rocks {
     fn commit(&self, commit: &Commit) -> Result<(), StoreError> {
+        self.check_syncs()?;
         self.with(|db| {
             let mut batch = WriteBatch::with_capacity_bytes(commit.bytes() + commit.bytes() / 8 + 64);
             for family in Family::ALL {
@@ -196,7 +227,7 @@ impl Committer for Rocks {
             let mut options = WriteOptions::default();
             options.set_sync(self.tuning.sync);
             let _timer = self.tuning.sync.then(|| self.sync_times.start_timer());
-            db.write_opt(batch, &options)
+            self.writes.around(|| db.write_opt(batch, &options))
         })?;
         if self.tuning.sync {
             let confirmed = self.confirmed();
@@ -219,6 +250,7 @@ impl Committer for Rocks {
         let db = open::open(&self.path, &self.tuning)?;
         self.written.store(open::last_commit(&db)?, SeqCst);
         *self.db.write().unwrap_or_else(PoisonError::into_inner) = Some(db);
+        *self.failed_sync.lock().unwrap_or_else(PoisonError::into_inner) = None;
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::store::{Commit, Family, Space, StoreError};
 
 const MIB: u64 = 1 << 20;
 /// A file that only holds space, for when something else fills the disk.
-const BALLAST: &str = "RESERVE";
+pub const BALLAST: &str = "RESERVE";
 /// A family is compacted when this share of it is garbage.
 const GARBAGE_SHARE: u64 = 8;
 
@@ -160,6 +160,11 @@ impl Rocks {
             }
             Ok(!short)
         })
+    }
+
+    /// Whether a memtable waits to be written to a table.
+    pub fn awaits_flush(&self) -> bool {
+        self.with(|db| Ok(total(db, "rocksdb.num-immutable-mem-table") > 0)).unwrap_or(false)
     }
 
     /// How many flushes and compactions have failed since it was opened.

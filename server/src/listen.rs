@@ -1,0 +1,50 @@
+//! Finding the address to serve on.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+
+use popq_protocol::quoted;
+
+/// The address of this machine that `host_and_port` stands for. It blocks on a name look-up.
+///
+/// A name that leads only to loopback is refused unless it is `localhost`. Debian gives a machine's
+/// own name the address 127.0.1.1, on which a broker would serve where no other machine reaches it.
+pub fn listen_addr(host_and_port: &str) -> Result<SocketAddr, String> {
+    let found = host_and_port
+        .to_socket_addrs()
+        .map_err(|cause| format!("{cause}; an address is host:port, like 127.0.0.1:7373"))?;
+    choose(host_and_port.rsplit_once(':').unwrap_or_default().0, found)
+}
+
+fn choose(host: &str, found: impl Iterator<Item = SocketAddr>) -> Result<SocketAddr, String> {
+    let addr = found
+        .min_by_key(|addr| (addr.ip().is_loopback(), addr.is_ipv6()))
+        .ok_or("that name has no address")?;
+    let name = host.trim_matches(['[', ']', '.']).to_ascii_lowercase();
+    let means_loopback =
+        name == "localhost" || name.ends_with(".localhost") || name.parse::<IpAddr>().is_ok();
+    if addr.ip().is_loopback() && !means_loopback {
+        return Err(format!(
+            "the name {} leads to {} on this machine, which no other machine reaches; serve on 0.0.0.0:{}, or on {addr} if all clients and nodes run here",
+            quoted(host),
+            addr.ip(),
+            addr.port()
+        ));
+    }
+    Ok(addr)
+}
+
+#[test]
+fn a_machines_own_name_is_not_taken_for_loopback() {
+    let chosen = |host, found: &[&str]| choose(host, found.iter().map(|addr| addr.parse().unwrap()));
+    let error = chosen("a.example.org", &["127.0.1.1:7373"]).unwrap_err();
+    assert!(error.contains("127.0.1.1") && error.contains("0.0.0.0:7373"), "{error}");
+    for (host, found, wanted) in [
+        ("a", &["127.0.1.1:1", "[2001:db8::1]:1", "192.0.2.1:1"][..], "192.0.2.1:1"),
+        ("localhost", &["[::1]:1", "127.0.0.1:1"], "127.0.0.1:1"),
+        ("node1.localhost", &["127.0.0.1:1"], "127.0.0.1:1"),
+        ("127.0.1.1", &["127.0.1.1:1"], "127.0.1.1:1"),
+        ("[::1]", &["[::1]:1"], "[::1]:1"),
+    ] {
+        assert_eq!(chosen(host, found).unwrap().to_string(), wanted);
+    }
+}
