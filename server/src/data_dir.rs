@@ -22,6 +22,8 @@ const IDENTITY: &str = "identity";
 const STORE: &str = "store";
 /// The log of a node of a cluster.
 const RAFT: &str = "raft";
+/// Its messages are a cluster's now.
+const HANDED_OVER: &str = "HANDED_OVER";
 /// A store that is being made. It gets its name only when it is whole.
 const DRAFT: &str = "store.new";
 
@@ -150,6 +152,23 @@ impl DataDir {
             hold_tokens(&copy)?;
             copy.close()
         })
+    }
+
+    /// A cluster has been made of its messages, so serving them here too would run every job twice.
+    pub fn hand_over(&self) -> Result<(), Error> {
+        Ok(files::write_private(
+            &self.path.join(HANDED_OVER),
+            b"`popq cluster init --from` has taken these messages.\n",
+        )?)
+    }
+
+    pub fn check_not_handed_over(&self) -> Result<(), Error> {
+        if self.path.join(HANDED_OVER).exists() {
+            return Err(self.refused(format!(
+                "a cluster was made of its messages, so their jobs would run twice; if that cluster will never run, delete the file {HANDED_OVER}"
+            )));
+        }
+        Ok(())
     }
 
     fn write_format(&self) -> Result<(), Error> {

@@ -55,6 +55,20 @@ pub struct Answered {
     pub asked_at: Instant,
 }
 
+/// When a call that keeps failing next says so. A pop that waits would otherwise be silent for minutes.
+#[derive(Default)]
+struct Complaint(Option<Instant>);
+
+impl Complaint {
+    fn note(&mut self, cause: impl std::fmt::Display, every: Duration) {
+        let next = Instant::now() + every;
+        if *self.0.get_or_insert(next) <= Instant::now() {
+            tracing::warn!("trying again: {cause}");
+            self.0 = Some(next);
+        }
+    }
+}
+
 impl Link {
     pub fn new(profile: Profile, call_timeout: Duration, any_node: bool) -> Result<Self, Error> {
         let mut dialer = Dialer::new(profile)?;
@@ -119,6 +133,7 @@ impl Link {
         };
 
         let (mut maybe_applied, mut pause) = (false, Duration::from_millis(5));
+        let mut complaint = Complaint::default();
         let error = loop {
             let session = match self.session(deadline).await {
                 Ok(session) => session,
@@ -146,6 +161,7 @@ impl Link {
             if timeout_at(deadline, sleep(jittered(pause))).await.is_err() || Instant::now() >= deadline {
                 break error;
             }
+            complaint.note(error, self.call_timeout);
             pause = (pause * 2).min(Duration::from_millis(500));
         };
         Err(error.or_applied(changes && maybe_applied))
@@ -157,22 +173,24 @@ impl Link {
             return Ok(session);
         }
         // Boxed, or every call would carry the kilobytes that dialing needs.
-        Box::pin(timeout_at(deadline, self.reconnect())).await.unwrap_or_else(|_| {
-            let cause = match &*self.state() {
-                State::Down(Some(cause)) => cause.clone(),
-                _ => format!("no answer in {:?}", self.call_timeout),
-            };
-            Err(Error::new(
-                ErrorKind::Unreachable,
-                format!("cannot reach the broker at {} ({cause})", self.dialer.addrs()),
-            ))
-        })
+        Box::pin(timeout_at(deadline, self.reconnect())).await.unwrap_or_else(|_| Err(self.unreachable()))
+    }
+
+    fn unreachable(&self) -> Error {
+        let cause = match &*self.state() {
+            State::Down(Some(cause)) => cause.clone(),
+            _ => format!("no answer in {:?}", self.call_timeout),
+        };
+        Error::new(
+            ErrorKind::Unreachable,
+            format!("cannot reach the broker at {} ({cause})", self.dialer.addrs()),
+        )
     }
 
     async fn reconnect(&self) -> Result<Arc<Session>, Error> {
         let _turn = self.dialing.lock().await;
         // Short tries find a broker soon after it is back. Longer ones suit a slow network.
-        let mut patience = Duration::from_secs(1);
+        let (mut patience, mut complaint) = (Duration::from_secs(1), Complaint::default());
         loop {
             if let Some(session) = self.live()? {
                 return Ok(session);
@@ -188,6 +206,7 @@ impl Link {
                 state => *state = dialed,
             }
             if !connected {
+                complaint.note(self.unreachable(), self.call_timeout);
                 sleep(jittered(Duration::from_millis(100))).await;
                 patience = (patience + Duration::from_millis(250)).min(Duration::from_secs(4));
             }

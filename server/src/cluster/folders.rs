@@ -87,6 +87,8 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
         .identity()?
         .admin_profile(addrs.to_vec())
         .save(&dir.join(Profile::ADMIN_FILE))?;
+    // A backup stays one.
+    source.iter().filter(|(data, _)| !data.is_unserved_copy()).try_for_each(|(data, _)| data.hand_over())?;
     Ok(nodes)
 }
 
@@ -152,6 +154,7 @@ pub struct Seat {
 impl Seat {
     /// Opens the store of any data folder, and the rest of it if it is a node's.
     pub fn open(data: &DataDir, config: &Config) -> Result<(Arc<Rocks>, Option<Self>), Error> {
+        data.check_not_handed_over()?;
         let failed = |cause| data.failed(cause);
         if !data.raft_log().exists() {
             let store = data.open_store(config.tuning())?;

@@ -16,6 +16,18 @@ async fn direct(settings: &str) -> Result<Cluster> {
     Cluster::start_with(POPQ, settings, false, None).await
 }
 
+async fn until_the_others_have_trimmed(cluster: &Cluster, client: &Client, away: usize) -> Result<()> {
+    for node in [1, 2].map(|step| &cluster.nodes[(away + step) % 3]) {
+        eventually("the log is small", async || {
+            client.send("filler", vec![0; 20_000]).await?;
+            let files = node.data().join("raft").read_dir()?.filter_map(|file| file.ok()?.metadata().ok());
+            Ok((files.map(|file| file.len()).sum::<u64>() < 10 << 20).then_some(()))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn any_address_leads_to_the_leader_and_the_lead_can_be_passed_on() -> Result<()> {
     let mut cluster = direct("").await?;
@@ -179,18 +191,18 @@ async fn a_copy_of_the_store_goes_on_after_a_silence() -> Result<()> {
         logs.iter().map(count).sum::<Result<usize>>()
     };
 
+    until_the_others_have_trimmed(&cluster, &client, 0).await?;
     let before = cluster.relays[0].request_bytes();
     cluster.nodes[0].restart()?;
-    // The relay runs on this thread, so it passes on little between two looks.
-    while cluster.relays[0].request_bytes() < before + (4 << 20) {
-        tokio::task::yield_now().await;
-    }
+    let has_begun = async || Ok((cluster.relays[0].request_bytes() > before + (4 << 20)).then_some(()));
+    eventually("the copy is under way", has_begun).await?;
     cluster.nodes[0].process.freeze()?;
-    let begun = copies()?;
+    let begun = eventually("it is logged", async || Ok(Some(copies()?).filter(|&count| count > 0))).await?;
+    // Longer than other connections between nodes last in silence.
     tokio::time::sleep(ms(3000)).await;
     cluster.nodes[0].process.signal(Signal::CONT)?;
     cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
-    assert!(begun > 0 && copies()? == begun, "{begun} copies, then {}", copies()?);
+    assert_eq!(copies()?, begun);
     Ok(())
 }
 
@@ -203,23 +215,7 @@ async fn the_log_is_trimmed_and_a_node_that_missed_it_gets_the_store_and_can_lea
     for body in &bodies {
         client.send("t", body.clone()).await?;
     }
-    for node in [1, 2].map(|step| &cluster.nodes[(away + step) % 3]) {
-        let bytes = || {
-            anyhow::Ok(
-                node.data()
-                    .join("raft")
-                    .read_dir()?
-                    .filter_map(|file| file.ok()?.metadata().ok())
-                    .map(|file| file.len())
-                    .sum::<u64>(),
-            )
-        };
-        eventually("the log is small", async || {
-            client.send("filler", vec![0; 20_000]).await?;
-            Ok((bytes()? < 10 << 20).then_some(()))
-        })
-        .await?;
-    }
+    until_the_others_have_trimmed(&cluster, &client, away).await?;
 
     cluster.nodes[away].restart()?;
     cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
@@ -238,6 +234,7 @@ async fn a_single_broker_grows_into_a_cluster_whose_backup_is_a_single_broker() 
     single.stop()?;
 
     let mut cluster = Cluster::start_with(POPQ, "", false, Some(&single.data())).await?;
+    popq(&single, "serve --data data --listen 127.0.0.1:0").fails(1, "a cluster was made of its messages");
     cluster.replace(0).await?;
     let nodes = cluster.status_when(|nodes| nodes[0].role == Role::Follower).await?;
     assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.node)), [4, 2, 3]);
@@ -248,6 +245,7 @@ async fn a_single_broker_grows_into_a_cluster_whose_backup_is_a_single_broker() 
 
     let backup = single.dir().join("backup");
     cluster.client_builder().connect().await?.backup(&backup).await?;
+    popq(&single, "cluster init --dir other --from backup 127.0.0.1:1 --json").json();
     assert_eq!(drain(&Broker::on_copy_of(POPQ, &backup, "")?.client().await?, "t").await?, ["ready"]);
     Ok(())
 }

@@ -45,7 +45,7 @@ async fn a_leader_that_cannot_write_its_tables_gives_up_the_lead_and_fails_its_p
 async fn a_leader_whose_disk_hangs_gives_up_the_lead_and_fails_its_probes() -> Result<()> {
     let mut cluster = Cluster::start_with(POPQ, "", false, None).await?;
     let client = cluster.client_builder().connect().await?;
-    Trace::start(&mut cluster.nodes[0], "delay_enter=600s:when=100+")?;
+    Trace::start(&mut cluster.nodes[0], "delay_enter=30s:when=100+")?;
     lead_with_the_first(&cluster, &client).await?;
 
     let sent = send_until_replaced(&cluster, &client, 10).await?;

@@ -126,7 +126,9 @@ impl View<'_> {
         let ttl_ms = self.topic.messages[&id].ttl_ms.filter(|_| message.fresh);
         if let Some(ttl_ms) = ttl_ms.into_iter().chain(group.fixed.max_age_ms).min() {
             let by = self.topic.timed.get(&id).and_then(|timed| timed.ready_by).unwrap_or_default();
-            let ready_ms = wall.span(During { to: message.arrived.to.max(by), ..message.arrived }).1;
+            // Once a redriven message has been leased, its age counts from its first arrival again.
+            let from = if message.fresh { message.arrived.from } else { self.topic.sent[&id].from };
+            let ready_ms = wall.span(During { from, to: message.arrived.to.max(by) }).1;
             assert!(wall.span(self.when).0 <= ready_ms + ttl_ms, "message {id} has expired");
         }
         assert!(!group.filters_out(&self.topic.messages[&id]), "message {id} does not match the filter");

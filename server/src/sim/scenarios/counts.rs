@@ -80,7 +80,7 @@ fn what_the_filter_will_pass_over_is_not_ready() {
 
     let stats = broker.stats();
     assert_eq!((stats.ready, stats.unmatched, stats.oldest_ready_age_ms), (5, 4995, Some(2000)));
-    assert_eq!(broker.pop(2, secs(60)).len(), 2);
+    assert_eq!(bodies(&[(); 2].map(|()| broker.pop_one(secs(60)))), ["rare"; 2]);
     broker.crash(secs(1));
     let stats = broker.stats();
     assert_eq!((stats.ready, stats.unmatched + stats.skipped), (3, 4995));

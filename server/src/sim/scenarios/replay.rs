@@ -132,7 +132,8 @@ fn a_pop_that_skips_much_lets_others_go_first() {
 fn a_seek_counts_the_waiting_messages_that_it_passes_over_a_slice_at_a_time() {
     let mut broker = Sim::new();
     broker.call(send((0..2000).map(|n| keyed("k", n))));
-    broker.pop(9, secs(60));
+    broker.pop_one(secs(60));
+    assert_eq!(broker.drain(), [""; 0]);
     broker.advance(secs(1));
     broker.send(["after"]);
     assert_eq!(broker.stats().blocked, 1999);
