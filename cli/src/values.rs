@@ -26,11 +26,13 @@ pub fn time(text: &str) -> Result<SystemTime, String> {
     let time = if text.ends_with(']') {
         text.parse::<ZonedDateTime>().map_err(|cause| cause.to_string())?.timestamp()
     } else {
-        let of_date =
-            |_| Ok(Date::strptime("%Y-%m-%d", text)?.to_zoned_datetime(TimeZone::system())?.timestamp());
-        text.parse::<Timestamp>().or_else(of_date).map_err(|_: jiff::Error| {
-            "a time is like 2030-01-31T08:00:00Z, 2030-01-31T08:00[Europe/Berlin] or 2030-01-31"
-        })?
+        // A short year would be read as one of the first century.
+        let date = Date::strptime("%Y-%m-%d", text).ok().filter(|date| date.year() >= 1000);
+        let of_date = || Some(date?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
+        text.parse::<Timestamp>()
+            .ok()
+            .or_else(of_date)
+            .ok_or("a time is like 2030-01-31T08:00:00Z, 2030-01-31T08:00[Europe/Berlin] or 2030-01-31")?
     };
     SystemTime::try_from(time).map_err(|cause| cause.to_string())
 }
@@ -112,6 +114,7 @@ mod tests {
             ("2027-03-01T02:30", "a time is like"),
             ("2027-02-30", "a time is like"),
             ("01/02/2027", "a time is like"),
+            ("27-03-01", "a time is like"),
             ("2027-03-01T02:30[Europe/Berlim]", "Europe/Berlim"),
             ("2027-03-01T02:30+05:00[Europe/Berlin]", "offset"),
         ] {

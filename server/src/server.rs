@@ -54,7 +54,13 @@ impl Server {
     fn open(config: &Config) -> Result<Self, Error> {
         let rules = config.rules()?;
         let data = Arc::new(DataDir::lock(&config.data)?);
+        let is_restore = data.is_unserved_copy();
         let (store, seat) = Seat::open(&data, config)?;
+        if is_restore {
+            tracing::warn!(
+                "this data folder is a copy, and has the admin token that it was made with; if that was replaced since, delete identity/admin.token and restart"
+            );
+        }
         let tokens = Tokens::stored(&Rows::new(store.clone())).map_err(|cause| data.failed(cause))?;
         let unconfirmed_tokens = tokens.unconfirmed().map(|token| token.name.clone()).collect();
         let identity = Arc::new(match &config.certificate {

@@ -88,7 +88,11 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
         .admin_profile(addrs.to_vec())
         .save(&dir.join(Profile::ADMIN_FILE))?;
     // A backup stays one.
-    source.iter().filter(|(data, _)| !data.is_unserved_copy()).try_for_each(|(data, _)| data.hand_over())?;
+    if let Some((data, store)) = source.filter(|(data, _)| !data.is_unserved_copy()) {
+        // If it is ever used after all, it cannot know which tokens the cluster has revoked.
+        hold_tokens(&store).map_err(|cause| data.failed(cause))?;
+        data.hand_over()?;
+    }
     Ok(nodes)
 }
 
@@ -110,6 +114,7 @@ pub fn join(
 
 fn open_single(path: &Path) -> Result<(DataDir, Arc<Rocks>), Error> {
     let data = DataDir::lock_existing(path)?;
+    data.check_not_handed_over()?;
     // Or an empty folder would be given a store.
     data.store()?;
     let store = data.open_store(Config::new(path).tuning())?;

@@ -174,17 +174,23 @@ impl Heads<'_> {
         }
     }
 
-    /// Expires the first ready messages of each log, as far as they are past their ttl or the group's
-    /// `max_age`, with no pop. Says how many it looked at.
-    pub fn expire(&mut self, now: Now) -> Result<u32, StoreError> {
+    /// Passes over the first ready messages of each log with no pop, as far as they are past their ttl or
+    /// the group's `max_age`, or with `unmatched_too` fail its filter. Says how many it looked at.
+    pub fn pass_over_first(&mut self, unmatched_too: bool, now: Now) -> Result<u32, StoreError> {
         let mut drawn = Drawn::default();
         for (log, _) in self.topic.logs(None) {
             while !drawn.is_cut_short()
                 && let Some(mut head) = self.of(log)?
-                && self.has_expired(&head, head.span.offset, now)
             {
-                let old = head.span.singles().take_while(|span| self.has_expired(&head, span.offset, now));
-                head.span.count = old.count() as u32;
+                let filter = self.group.filter.as_ref().filter(|_| unmatched_too);
+                let is_unwanted = |span: &Span| {
+                    self.has_expired(&head, span.offset, now)
+                        || filter.is_some_and(|filter| {
+                            head.run.labels(span.offset).is_ok_and(|labels| !filter.accepts(&labels))
+                        })
+                };
+                let count @ 1.. = head.span.singles().take_while(is_unwanted).count() as u32 else { break };
+                head.span.count = count;
                 let outcome = self.draw_from(&head, head.interrupted_at, u32::MAX, &mut drawn, now);
                 self.group.ready_freed(self.rows, std::mem::take(&mut drawn.freed));
                 self.group.save_counts(self.rows);

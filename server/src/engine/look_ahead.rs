@@ -99,7 +99,7 @@ impl Engine {
         let outcome = heads.expire_waiting(budget, now).and_then(|first_ms| {
             // Those at the front are passed over for good, so that they hold no room.
             if (has_expired || heads.group.settings.max_age_ms > 0) && *budget > 0 {
-                let count = heads.expire(now)?;
+                let count = heads.pass_over_first(false, now)?;
                 *budget = if count < SET_ASIDE { budget.saturating_sub(count as usize * 4) } else { 0 };
             }
             Ok(next.into_iter().chain(first_ms).chain(heads.next_too_old_ms(now)?).min())

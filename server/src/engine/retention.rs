@@ -9,7 +9,9 @@ use bytesize::ByteSize;
 use popq_protocol::wire::{self, Code, Refusal};
 
 use super::{
-    Engine, Now, Run, Tick, clock_steps, index,
+    Engine, Now, Run, Tick, clock_steps,
+    heads::Heads,
+    index,
     log::Arrival,
     run::{self, OpenRun},
     troubles::{Chore, Owner},
@@ -170,10 +172,29 @@ impl Engine {
         }
     }
 
+    /// Nobody may be popping a group that has nothing ready, so what its filter refuses would fill the topic.
+    fn skip_unmatched(&mut self, id: TopicId, effort: &mut usize, now: Now) -> Result<(), StoreError> {
+        let groups = self.catalog.topic(id).map(|topic| Vec::from_iter(topic.groups.values().copied()));
+        for id in groups.unwrap_or_default() {
+            if *effort < SLICE_ROWS
+                && let Some((topic, group)) =
+                    self.catalog.get_mut(id).filter(|(_, group)| group.filter.is_some())
+            {
+                let mut heads = Heads { rows: &mut self.rows, log: &mut self.log, topic, group };
+                *effort += 2 * heads.pass_over_first(true, now)? as usize;
+                self.rouse(id, now.tick);
+            }
+        }
+        Ok(())
+    }
+
     /// Trims finished runs, oldest first: those past the retention, and others until `wanted` bytes are freed.
     /// It does at least one before it minds the `effort` so far, and says how much it freed.
     fn trim(&mut self, id: TopicId, wanted: u64, effort: &mut usize, now: Now) -> Result<u64, StoreError> {
         self.log.close_runs(&mut self.rows);
+        if wanted > 0 {
+            self.skip_unmatched(id, effort, now)?;
+        }
         let Some(topic) = self.catalog.topic_mut(id) else { return Ok(0) };
         let old_ms = now.wall_ms.saturating_sub(topic.settings.retention_ms);
         let is_old = |run: &Run| run.entry(run.id.end - 1).ready_at_ms <= old_ms;

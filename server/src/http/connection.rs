@@ -39,6 +39,9 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 
 pub async fn serve(stream: TcpStream, peer: IpAddr, tls: Option<TlsAcceptor>, site: Arc<Site>) {
     let _ = stream.set_nodelay(true);
+    // Or the kernel takes megabytes at once, and a client that reads them slowly looks like one that has stalled.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(32 << 10);
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(STALL));
     let stream = Box::pin(stream);

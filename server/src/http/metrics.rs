@@ -79,8 +79,17 @@ impl Site {
     async fn scrape(&self, request: &Request) -> Result<Families, Refusal> {
         let tokens = self.tokens().await;
         let token = self.scraper(request, &tokens)?;
-        let _turn = self.scraping.acquire().await;
         let mut families = Families::default();
+        families.one(
+            "popq_tokens_unconfirmed",
+            "Tokens that wait for `popq token confirm` after a restore.",
+            tokens.unconfirmed().count() as f64,
+        );
+        // Any refusal of the token would tell as much, and an alert can fire on this.
+        if token.as_ref().is_some_and(|token| token.unconfirmed) {
+            return Ok(families);
+        }
+        let _turn = self.scraping.acquire().await;
         families.add("popq_build_info", "Always 1.", [([("version", env!("CARGO_PKG_VERSION"))], 1.0)]);
         families.one(
             "popq_ready",
@@ -91,11 +100,6 @@ impl Site {
             "popq_disk_failing",
             "1 while its disk fails or hangs.",
             self.broker.disk_fault.borrow().is_some().into(),
-        );
-        families.one(
-            "popq_tokens_unconfirmed",
-            "Tokens that wait for `popq token confirm` after a restore.",
-            tokens.unconfirmed().count() as f64,
         );
         let expiry =
             self.identity.certificate_validity().and_then(|valid| valid.end.duration_since(UNIX_EPOCH).ok());
@@ -172,9 +176,7 @@ impl Site {
                 ));
             }
         };
-        let token = self.broker.access.by_secret(tokens, secret)?;
-        token.iter().try_for_each(|token| tokens.check(token))?;
-        Ok(token)
+        self.broker.access.by_secret(tokens, secret)
     }
 }
 

@@ -54,7 +54,7 @@ async fn a_restored_broker_honours_no_token_until_an_admin_confirms_and_workers_
     admin.revoke_token("revoked").await?;
 
     let mut restored = Broker::on_copy_of(POPQ, &broker.dir().join("backup"), "")?;
-    logged(&restored.restart_logging("warn")?, "--profile data/admin.toml token confirm").await?;
+    logged(&restored.restart_logging("warn")?, "/data/admin.toml token confirm").await?;
     let holding = |name: &str, line: &str| {
         let mut command = restored.popq();
         command
@@ -64,6 +64,13 @@ async fn a_restored_broker_honours_no_token_until_an_admin_confirms_and_workers_
         command
     };
     run(&mut holding("revoked", "pop t --call-timeout 1s"), b"").fails(1, "`popq token confirm`");
+    let scraper = popq_certs::Profile::load(&broker.dir().join("revoked.toml"))?.token;
+    let (_, metrics) =
+        http::ask(&restored.http, "GET /metrics", &[&format!("authorization: Bearer {scraper}")], "")?;
+    assert_eq!(
+        Vec::from_iter(metrics.lines().filter(|line| !line.starts_with('#'))),
+        ["popq_tokens_unconfirmed 2"]
+    );
     let log = restored.dir().join("worker.log");
     let mut work = holding("kept", "work t --max-jobs 1 --call-timeout 1s --");
     let mut worker = Process::spawn(work.stderr(std::fs::File::create(&log)?))?;

@@ -234,7 +234,11 @@ async fn a_single_broker_grows_into_a_cluster_whose_backup_is_a_single_broker() 
     single.stop()?;
 
     let mut cluster = Cluster::start_with(POPQ, "", false, Some(&single.data())).await?;
-    popq(&single, "serve --data data --listen 127.0.0.1:0").fails(1, "a cluster was made of its messages");
+    for again in
+        ["serve --data data --listen 127.0.0.1:0", "cluster init --dir again --from data 127.0.0.1:1"]
+    {
+        popq(&single, again).fails(1, "a cluster was made of its messages");
+    }
     cluster.replace(0).await?;
     let nodes = cluster.status_when(|nodes| nodes[0].role == Role::Follower).await?;
     assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.node)), [4, 2, 3]);

@@ -114,8 +114,7 @@ async fn no_command_outlives_its_worker_its_grace_its_timeout_or_its_lease() -> 
 
 #[tokio::test]
 async fn a_command_gets_sigterm_and_time_to_clean_up_whatever_ends_it() -> Result<()> {
-    let script =
-        "trap 'sleep 0.2; echo cleaned up; exit 0' TERM; touch started; while :; do sleep 0.05; done";
+    let script = "trap 'trap - TERM; sleep 0.2; echo cleaned up; exit 0' TERM; touch started; while :; do sleep 0.05; done";
     for (flags, signal, attempt) in [
         ("--max-jobs 1 --timeout 3s", None, 2),
         ("--grace 10ms", Some(Signal::INT), 1),
@@ -133,6 +132,16 @@ async fn a_command_gets_sigterm_and_time_to_clean_up_whatever_ends_it() -> Resul
         // Its exit with 0 does not make a job that was cut short a success.
         assert_eq!(popq(&broker, "pop t --wait 1m --json").json()[0]["attempt"], attempt, "{flags}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_job_is_acked_without_waiting_for_what_its_command_leaves_behind() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    popq(&broker, "send t a --json").json();
+    let script = "trap '' TERM; until [ ! -e settings.toml ]; do sleep 0.05; done >&- 2>&- &";
+    let ran = run(&mut work(&broker, "--max-jobs 1 --timeout 1m --kill-after 2m", script), b"");
+    ran.fails(0, "acked 1, nacked 0");
     Ok(())
 }
 

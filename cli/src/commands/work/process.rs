@@ -14,7 +14,7 @@ use tokio::{
     process::{Child, ChildStderr, Command},
 };
 
-use super::reaper::{LOOK_EVERY, Reaper, terminate};
+use super::reaper::{LOOK_EVERY, Reaper};
 
 /// It stays within what the broker keeps of an error, even if much of it is not UTF-8.
 const TAIL_BYTES: usize = 640;
@@ -27,7 +27,7 @@ pub struct Launcher {
     reaper: Reaper,
 }
 
-/// The command leads a process group, which is killed when this is dropped. Being a group of its
+/// The command leads a process group, which is ended when this is dropped. Being a group of its
 /// own, it does not get the terminal's Ctrl-C, and so can finish during a drain.
 pub struct Process<'a> {
     child: Child,
@@ -58,33 +58,16 @@ impl Launcher {
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        #[cfg(target_os = "linux")]
-        die_with_this_thread(&mut command);
+        self.reaper.watch(command.as_std_mut())?;
         let child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        group.inspect(|&group| self.reaper.watch(group));
         Ok(Process { child, group, launcher: self })
     }
 }
 
-/// Covers the moment before the reaper knows of the command, and a reaper that is killed too.
-/// Commands are started on the main thread, which lives as long as the process.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code)]
-fn die_with_this_thread(command: &mut Command) {
-    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
-    let parent = getpid();
-    let prepare = move || {
-        set_parent_process_death_signal(Some(Signal::TERM))?;
-        if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
-    };
-    // SAFETY: between fork and exec this makes two system calls, and takes no lock and no memory.
-    unsafe { command.pre_exec(prepare) };
-}
-
 impl Process<'_> {
-    /// Feeds it `input`, and gives how it ended with the end of its stderr. When it exits or is
-    /// `cancelled`, all that is left of its group is ended.
+    /// Feeds it `input`, and gives how it ended with the end of its stderr. If it is `cancelled`,
+    /// that is once its whole group is gone. If it exits, nothing waits for what it leaves behind.
     pub async fn finish(mut self, input: &[u8], cancelled: impl Future) -> io::Result<(ExitStatus, String)> {
         let (stdin, mut stderr) =
             self.child.stdin.take().zip(self.child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
@@ -97,10 +80,9 @@ impl Process<'_> {
             let mut copy = std::pin::pin!(futures_util::FutureExt::fuse(copy_stderr(&mut stderr, &mut tail)));
             let ending = async {
                 tokio::select! {
-                    _ = self.child.wait() => {}
-                    _ = cancelled => {}
+                    _ = self.child.wait() => drop(self.end_group()),
+                    _ = cancelled => self.end_group_and_wait().await,
                 }
-                self.end_group().await;
                 self.child.wait().await
             };
             let status = tokio::select! {
@@ -116,9 +98,13 @@ impl Process<'_> {
         Ok((status, tail.trim_start_matches(char::REPLACEMENT_CHARACTER).trim().to_owned()))
     }
 
-    /// SIGTERM, and SIGKILL for what is still there after `kill_after`.
-    async fn end_group(&mut self) {
-        let Some(group) = self.group else { return };
+    /// SIGTERM, and SIGKILL for what is still there after `kill_after`. It does so only once.
+    fn end_group(&mut self) -> Option<Pid> {
+        self.group.take().inspect(|&group| self.launcher.reaper.end(group))
+    }
+
+    async fn end_group_and_wait(&mut self) {
+        let Some(group) = self.end_group() else { return };
         let gone = async {
             // A shell may exit at once, while the program that it has started still cleans up.
             let _ = self.child.wait().await;
@@ -129,25 +115,16 @@ impl Process<'_> {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         };
-        terminate(group);
-        if tokio::time::timeout(self.launcher.kill_after, gone).await.is_ok() {
-            self.group = None;
-            self.launcher.reaper.forget(group);
-        }
-        self.kill_group();
-    }
-
-    fn kill_group(&mut self) {
-        if let Some(group) = self.group.take() {
+        if tokio::time::timeout(self.launcher.kill_after, gone).await.is_err() {
+            // Not left to the reaper, so that the job is never given back while its command still runs.
             let _ = kill_process_group(group, Signal::KILL);
-            self.launcher.reaper.forget(group);
         }
     }
 }
 
 impl Drop for Process<'_> {
     fn drop(&mut self) {
-        self.kill_group();
+        self.end_group();
     }
 }
 

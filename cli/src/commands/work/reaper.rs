@@ -1,73 +1,131 @@
-//! A process that ends the running commands, with their children, when `popq work` dies.
+//! A process that sees to it that no process of a command outlives its job for long, even if `popq work` dies.
 //!
-//! It reads `+GROUP` and `-GROUP` lines from a pipe, whose end tells it that the worker is gone.
+//! It reads lines like `+GROUP` from a pipe, whose end tells it that the worker is gone.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     io::{self, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
+    sync::{
+        Mutex, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, getpid, kill_process_group, test_kill_process_group};
 
 /// How often a process group that is ending is looked for.
 pub const LOOK_EVERY: Duration = Duration::from_millis(5);
+/// It lacks "popq", so that `pkill -9 popq` spares the reaper.
+const NAME: &str = "work-reaper";
 
-pub struct Reaper(Child);
+/// What a line says of its group: that it runs, that it has had its SIGTERM, or that it is gone.
+const RUNS: char = '+';
+const ENDS: char = '~';
+const IS_GONE: char = '-';
+
+pub struct Reaper {
+    process: Mutex<Child>,
+    pipe: io::PipeWriter,
+}
 
 impl Reaper {
     pub fn start(kill_after: Duration) -> io::Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let (mut command, (lines, pipe)) = (Command::new(std::env::current_exe()?), io::pipe()?);
         // In a group of its own, so that what kills the worker's group spares it.
         command
-            .args(["work-reaper", &kill_after.as_millis().to_string()])
-            .stdin(Stdio::piped())
+            .arg0(NAME)
+            .args([NAME, &kill_after.as_millis().to_string()])
+            .stdin(lines)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0);
-        command.spawn().map(Self)
+        Ok(Self { process: command.spawn()?.into(), pipe })
     }
 
-    pub fn watch(&self, group: Pid) {
-        self.tell('+', group);
+    /// The command's own process names its group before it runs, so at no moment is it unwatched.
+    #[expect(unsafe_code)]
+    pub fn watch(&self, command: &mut Command) -> io::Result<()> {
+        if self.process.lock().unwrap_or_else(PoisonError::into_inner).try_wait()?.is_some() {
+            return Err(io::Error::other("the process that cleans up after commands was killed"));
+        }
+        let pipe = self.pipe.try_clone()?;
+        // SAFETY: between fork and exec this makes two system calls, and takes no lock and no memory.
+        unsafe { command.pre_exec(move || tell(&pipe, RUNS, getpid())) };
+        Ok(())
     }
 
-    pub fn forget(&self, group: Pid) {
-        self.tell('-', group);
-    }
-
-    fn tell(&self, change: char, group: Pid) {
-        let line = format!("{change}{}\n", group.as_raw_nonzero());
-        let _ = self.0.stdin.as_ref().map(|mut pipe| pipe.write_all(line.as_bytes()));
+    /// Sends the group its one SIGTERM. The reaper kills what is left of it in time.
+    pub fn end(&self, group: Pid) {
+        let _ = tell(&self.pipe, if terminate(group) { ENDS } else { IS_GONE }, group);
     }
 }
 
+/// In one write, which a pipe keeps whole.
+fn tell(mut pipe: &io::PipeWriter, news: char, group: Pid) -> io::Result<()> {
+    let mut line = io::Cursor::new([0; 16]);
+    writeln!(line, "{news}{}", group.as_raw_nonzero())?;
+    pipe.write_all(&line.get_ref()[..line.position() as usize])
+}
+
 /// Asks all processes of the group to end, also those that are stopped. Says whether it has any.
-pub fn terminate(group: Pid) -> bool {
+fn terminate(group: Pid) -> bool {
     kill_process_group(group, Signal::TERM).and_then(|()| kill_process_group(group, Signal::CONT)).is_ok()
 }
 
 /// The reaper process itself.
 pub fn reap(kill_after: Duration) {
-    let mut groups = HashSet::new();
-    for line in io::stdin().lines().map_while(Result::ok) {
+    let _ = std::fs::write("/proc/self/comm", NAME);
+    let (sender, lines) = mpsc::sync_channel(1024);
+    std::thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    let mut groups = Groups { all: HashMap::new(), kill_after };
+    loop {
+        match lines.recv_timeout(if groups.kill_overdue() { LOOK_EVERY } else { Duration::MAX }) {
+            Ok(line) => groups.note(&line),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    for (&group, since) in groups.all.iter_mut().filter(|(_, since)| since.is_none()) {
+        terminate(group);
+        *since = Some(Instant::now());
+    }
+    while groups.kill_overdue() {
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+struct Groups {
+    /// With the time of its SIGTERM, once it has had that.
+    all: HashMap<Pid, Option<Instant>>,
+    kill_after: Duration,
+}
+
+impl Groups {
+    fn note(&mut self, line: &str) {
         // To the system, group 1 would mean every process.
-        match line.parse::<i32>() {
-            Ok(group @ 2..) => groups.insert(group),
-            Ok(group) => groups.remove(&group.saturating_neg()),
-            Err(_) => false,
+        let group = line.get(1..).and_then(|number| number.parse().ok()).filter(|&number| number > 1);
+        match (line.chars().next(), group.and_then(Pid::from_raw)) {
+            (Some(RUNS), Some(group)) => self.all.insert(group, None),
+            (Some(ENDS), Some(group)) => self.all.insert(group, Some(Instant::now())),
+            (_, group) => group.and_then(|group| self.all.remove(&group)),
         };
     }
-    let mut left =
-        Vec::from_iter(groups.into_iter().filter_map(Pid::from_raw).filter(|&group| terminate(group)));
-    let began = Instant::now();
-    while !left.is_empty() && began.elapsed() < kill_after {
-        std::thread::sleep(LOOK_EVERY);
-        left.retain(|&group| test_kill_process_group(group).is_ok());
-    }
-    for group in left {
-        let _ = kill_process_group(group, Signal::KILL);
+
+    /// Also forgets those that are gone, whose numbers may be used again. Says whether any is still ending.
+    fn kill_overdue(&mut self) -> bool {
+        self.all.retain(|&group, since| match since {
+            None => true,
+            Some(since) if since.elapsed() < self.kill_after => test_kill_process_group(group).is_ok(),
+            Some(_) => {
+                let _ = kill_process_group(group, Signal::KILL);
+                false
+            }
+        });
+        self.all.values().any(Option::is_some)
     }
 }

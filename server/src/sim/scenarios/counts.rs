@@ -87,6 +87,18 @@ fn what_the_filter_will_pass_over_is_not_ready() {
 }
 
 #[test]
+fn unmatched_messages_give_up_their_room_though_nobody_pops() {
+    let mut broker = queue(only_tag("rare"));
+    broker.call(set_topic("t", wire::TopicSettings { max_bytes: Some(100_000), ..Default::default() }));
+    for tag in ["common"; 30].into_iter().chain(["rare"]) {
+        broker.send_one(wire::Message { body: vec![b'x'; 10_000].into(), ..tagged(tag) });
+    }
+    let stats = broker.stats();
+    assert!(stats.skipped >= 20, "{stats:?}");
+    assert_eq!(broker.drain().len(), 1);
+}
+
+#[test]
 fn the_counts_follow_a_change_of_filter_and_nothing_is_skipped_before_a_pop() {
     let mut broker = queue(only_tag("a"));
     broker.call(send(["a", "b", "b", "a", "b"].map(tagged)));
