@@ -79,6 +79,8 @@ async fn its_end_is_announced_and_a_worker_outlasts_it() -> Result<()> {
     })
     .await?;
     logged(&log, "the certificate expired at").await?;
+    // Clients still take it during its last second.
+    eventually("it is refused", async || Ok(raw::connect(&broker).await.err())).await?;
     worker.signal(Signal::CONT)?;
     logged(&worker_log, "certificate has expired").await?;
 

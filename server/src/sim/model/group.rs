@@ -120,11 +120,12 @@ impl Lease {
         (self.due, self.deadline, self.grace_is_spent) = (due, due.from, due.from + GRACE);
     }
 
-    pub fn spare(&mut self, absence: During, rewind: Duration) {
+    pub fn spare(&mut self, absence: During, rewind: Duration, calm_since: Duration) {
         if self.due.from > absence.from {
-            let from =
-                if self.deadline > absence.from { self.deadline } else { absence.from + NOTICES_WITHIN };
-            self.grace_is_spent += absence.to.saturating_sub(from);
+            // Within a grace, the broker need not have planned to wake at the deadline.
+            let is_awaited = self.deadline > absence.from && calm_since + GRACE <= absence.from;
+            let noticed = if is_awaited { absence.from } else { absence.from + NOTICES_WITHIN };
+            self.grace_is_spent += absence.to.saturating_sub(self.deadline.max(noticed));
             self.due.from = self.due.from.max(self.grace_is_spent.min(absence.to + GRACE));
         }
         self.due.to += rewind;

@@ -112,11 +112,11 @@ impl Model {
     /// The broker was away. Leases that it had not revived before have their grace after.
     /// A restart can set its clock back by `rewind`.
     pub fn absent(&mut self, when: During, rewind: Duration) {
-        self.slowed(when.to);
         self.leases
             .values_mut()
             .filter(|lease| lease.ended.is_none())
-            .for_each(|lease| lease.spare(when, rewind));
+            .for_each(|lease| lease.spare(when, rewind, self.calm_since));
+        self.slowed(when.to);
         let put_off = |time: &mut During| *time = time.later(Duration::ZERO, rewind);
         for topic in self.topics.values_mut() {
             topic.dedup.values_mut().for_each(|(_, until)| put_off(until));
