@@ -203,7 +203,7 @@ impl Heads<'_> {
     fn has_expired(&self, head: &Head, offset: u64, now: Now) -> bool {
         let ttl_ms = || head.run.steering(offset).ok()?.ttl_ms.filter(|_| head.span.fresh);
         self.is_too_old(head, offset, now)
-            || ttl_ms().is_some_and(|ttl_ms| head.ready_at_ms(offset).saturating_add(ttl_ms) < now.wall_ms)
+            || Prospect::unfiltered(head.ready_at_ms(offset), ttl_ms()).has_expired(now.wall_ms)
     }
 
     fn is_too_old(&self, head: &Head, offset: u64, now: Now) -> bool {

@@ -39,6 +39,11 @@ pub struct Prospect {
 }
 
 impl Prospect {
+    /// By its ttl alone.
+    pub fn unfiltered(ready_at_ms: u64, ttl_ms: Option<u64>) -> Self {
+        Self { expires_at_ms: ttl_ms.map(|ttl| ready_at_ms.saturating_add(ttl)), is_filtered: false }
+    }
+
     /// Also says how many steps the filter may have taken.
     pub fn of(
         run: &Run,
@@ -52,7 +57,7 @@ impl Prospect {
             let labels: Labels = run.labels(offset)?;
             (is_filtered, steps) = (!filter.accepts(&labels), filter.effort(&labels));
         }
-        Ok((Self { expires_at_ms: ttl_ms.map(|ttl| ready_at_ms.saturating_add(ttl)), is_filtered }, steps))
+        Ok((Self { is_filtered, ..Self::unfiltered(ready_at_ms, ttl_ms) }, steps))
     }
 
     pub fn has_expired(self, now_ms: u64) -> bool {

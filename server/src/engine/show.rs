@@ -11,6 +11,7 @@ use super::{
     ids,
     leases::Leases,
     log::Log,
+    outlook::Prospect,
     pending,
     unread::{Form, Picks},
 };
@@ -164,7 +165,7 @@ impl Search<'_> {
     fn is_past_its_ttl(&self) -> Result<bool, StoreError> {
         let (ready_at_ms, steering) =
             (self.run.entry(self.span.offset).ready_at_ms, self.run.steering(self.span.offset)?);
-        Ok(steering.ttl_ms.is_some_and(|ttl_ms| ready_at_ms.saturating_add(ttl_ms) < self.now.wall_ms))
+        Ok(Prospect::unfiltered(ready_at_ms, steering.ttl_ms).has_expired(self.now.wall_ms))
     }
 
     fn why_not_popped(&self) -> Result<&'static str, StoreError> {
