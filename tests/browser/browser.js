@@ -10,8 +10,18 @@ import { Broker } from './broker.js';
 // Only a failing test ever waits this long.
 const PATIENCE_MS = 60_000;
 
+const DISABLED_FEATURES = [
+  // Chromium would load two pages of its own for the address bar of every context.
+  'WebUIOmniboxPopup', 'WebUIOmniboxAimPopup',
+  // Playwright disables the rest, but Chromium heeds only the last list that it is given.
+  'AimEnabled', 'AvoidCorsURLLoaderRestartOnRedirect', 'AvoidUnnecessaryBeforeUnloadCheckSync', 'DestroyProfileOnBrowserClose',
+  'HttpsFirstBalancedModeAutoEnable', 'HttpsUpgrades', 'LensOverlay', 'MediaRouter', 'NetworkTimeServiceQuerying',
+  'OptimizationHints', 'PaintHolding', 'PreconnectToSearch', 'SuppressFullscreenFromUnfocusedView', 'ThirdPartyStoragePartitioning',
+];
+
 export function launch() {
-  return chromium.launch({ executablePath: process.env.CHROMIUM ?? '/usr/bin/chromium' });
+  const executablePath = process.env.CHROMIUM ?? '/usr/bin/chromium';
+  return chromium.launch({ executablePath, args: [`--disable-features=${DISABLED_FEATURES}`] });
 }
 
 /** With FROM_DISK set, its pages get the dashboard's files as they are now, not as they were built in. */

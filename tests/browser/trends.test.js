@@ -2,9 +2,9 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Timeline, perSecond } from '../../server/assets/dashboard/chart.js';
 import { diagnose } from '../../server/assets/dashboard/diagnose.js';
 import { duration } from '../../server/assets/dashboard/format.js';
+import { Timeline, perSecond } from '../../server/assets/dashboard/timeline.js';
 
 const COUNTS = 'ready unmatched blocked in_flight retrying scheduled held dead acked skipped expired damaged revived waiting sent popped failed';
 const IDLE = { topic: 't', group: 'g', max_in_flight: 100, stuck: null, may_read: true, ...Object.fromEntries(COUNTS.split(' ').map((name) => [name, 0])) };

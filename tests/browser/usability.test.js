@@ -83,6 +83,49 @@ test('a refresh that reorders the rows keeps the focus and the selection', async
   }
 });
 
+test('a refresh that changes a text keeps the selection in the rest of it', async (t) => {
+  const { broker } = the;
+  await broker.send('selected', 9);
+  await broker.popq('group create selected default');
+  await broker.popq('group pause selected default');
+  const page = await the.visit(t, '/?filter=selected');
+  await page.getByText('9 messages are waiting').evaluate(({ firstChild: text }) => {
+    const start = text.data.indexOf('messages');
+    getSelection().setBaseAndExtent(text, start, text, start + 'messages'.length);
+  });
+
+  await broker.send('selected', 1);
+  await page.getByText('10 messages are waiting').waitFor();
+  assert.equal(await page.evaluate(() => String(getSelection())), 'messages');
+});
+
+test('typed text and the caret outlast a refresh, and the focus outlasts a search', async (t) => {
+  const page = await the.visit(t, '/search');
+  const key = page.getByLabel('Key', { exact: true });
+  await key.fill('ac');
+  await key.press('ArrowLeft');
+  await the.broker.send('suggested', 1);
+  await page.locator('option[value="suggested"]').waitFor({ state: 'attached' });
+  await page.keyboard.type('b');
+  assert.equal(await key.inputValue(), 'abc');
+
+  await page.getByLabel('Message id').fill('nonsense');
+  await button(page, 'Find by id').press('Enter');
+  await page.getByRole('main').getByRole('alert').waitFor();
+  assert(await hasFocus(button(page, 'Find by id')));
+  assert.equal(await key.inputValue(), 'abc');
+});
+
+test('the focus goes to the content when its element is gone', async (t) => {
+  await the.broker.popq('group create fleeting default');
+  const page = await the.visit(t, groupRoute('fleeting'));
+  await button(page, 'Pause').focus();
+
+  await the.broker.popq('group delete fleeting default --yes');
+  await button(page, 'Pause').waitFor({ state: 'detached' });
+  assert(await hasFocus(page.getByRole('main')));
+});
+
 test('the theme follows the system until it is toggled, and both are legible', async (t) => {
   const { broker } = the;
   await broker.send('themed', 3);

@@ -1,11 +1,11 @@
-// The broker's JSON API, and the session that its calls carry.
+// This module calls the broker's JSON API, and keeps the session that the calls carry.
 
 /**
  * @typedef {object} Stats
  * @property {string} topic
- * @property {string | null} group Null for a topic that has none.
+ * @property {string | null} group It is null for a topic that has none.
  * @property {number} ready
- * @property {number} unmatched Those that the group's filter will pass over. They are not among the ready ones.
+ * @property {number} unmatched The group's filter will pass over these. They are not among the ready ones.
  * @property {number} blocked
  * @property {number} in_flight
  * @property {number} retrying
@@ -19,7 +19,7 @@
  * @property {number} revived
  * @property {number} waiting
  * @property {boolean} paused
- * @property {string | null} stuck What the broker retries in the background and cannot do.
+ * @property {string | null} stuck It says what the broker retries in the background and cannot do.
  * @property {number | null} oldest_ready_age_ms
  * @property {number} topic_bytes
  * @property {boolean} holds_oldest
@@ -27,7 +27,7 @@
  * @property {number} popped
  * @property {number} failed
  * @property {number | null} max_in_flight
- * @property {boolean} may_read Whether the token may see workers, keys, errors and messages, and not only counts.
+ * @property {boolean} may_read It says whether the token may see workers, keys, errors and messages, and not only counts.
  * @property {boolean} may_manage
  */
 
@@ -90,14 +90,14 @@
  */
 
 const SESSION = 'popq.session';
-// Well beyond the time that a node takes to find that there is no leader.
+// This is well beyond the time that a node takes to find that there is no leader.
 const READ_TIMEOUT_MS = 20_000;
 // A redrive can move 100,000 messages before it answers.
 const WRITE_TIMEOUT_MS = 120_000;
 
 export class ApiError extends Error {
   /**
-   * @param {number} status 0 if no answer came.
+   * @param {number} status It is 0 if no answer came.
    * @param {string} message
    */
   constructor(status, message) {
@@ -105,14 +105,14 @@ export class ApiError extends Error {
     this.status = status;
   }
 
-  /** Whether the fault is the broker's or the network's, so that asking again may help. */
+  /** A passing fault is the broker's or the network's, so asking again may help. */
   get passing() {
     return this.status === 0 || this.status >= 500;
   }
 }
 
 /**
- * For `catch`: gives the text of a refusal, and lets outages and bugs go on to the caller.
+ * In a `catch`, this gives the text of a refusal, and lets outages and bugs go on to the caller.
  * @param {unknown} error
  */
 export function refusal(error) {
@@ -120,7 +120,7 @@ export function refusal(error) {
   throw error;
 }
 
-/** Stands in where the browser forbids storage. @type {Map<string, string | null>} */
+/** This map stands in where the browser forbids storage. @type {Map<string, string | null>} */
 const unsaved = new Map();
 
 /** @param {string} name */
@@ -149,20 +149,20 @@ export function remember(name, value) {
 export const session = () => recall(SESSION);
 
 /**
- * Leaves alone a newer session, which another tab may just have stored.
+ * A newer session, which another tab may just have stored, is left alone.
  * @param {string | null} ended
  */
 export function forget(ended) {
   if (session() === ended) remember(SESSION, null);
 }
 
-/** @param {string} ticket From a link, which works once, or a profile's token. */
+/** @param {string} ticket It comes from a link, which works once, or is a profile's token. */
 export async function signIn(ticket) {
   remember(SESSION, (await call('session', { ticket }, null)).session);
 }
 
 /**
- * Ends a session on the broker, even if the tab is closed meanwhile. One that has already ended is no fault.
+ * The session ends on the broker, even if the tab is closed meanwhile. One that has already ended is no fault.
  * @param {string} bearer
  */
 export async function signOut(bearer) {
@@ -219,7 +219,7 @@ const get = (path, query) => call(`${path}?${new URLSearchParams(query)}`);
 export const overview = () => call('overview');
 /** @type {(name: GroupName) => Promise<Group>} */
 export const group = (name) => get('group', name);
-/** Spares the broker the scan of the keys. @type {(name: GroupName) => Promise<{workers: Worker[]}>} */
+/** This call spares the broker the scan of the keys. @type {(name: GroupName) => Promise<{workers: Worker[]}>} */
 export const workers = (name) => get('group', { ...name, keys: 'no' });
 /** @type {(name: GroupName) => Promise<Dead>} */
 export const dead = (name) => get('dead', name);

@@ -1,11 +1,11 @@
-// Says in plain words why a group's messages do or do not move.
+// A diagnosis says in plain words why a group's messages do or do not move.
 
-import { backlog, recent } from './chart.js';
 import { count, duration, plural, rate, sentence, visible } from './format.js';
+import { backlog, recent } from './timeline.js';
 
 /**
  * @import { Stats, Worker } from './api.js'
- * @import { Sample } from './chart.js'
+ * @import { Sample } from './timeline.js'
  */
 
 /**
@@ -19,10 +19,10 @@ import { count, duration, plural, rate, sentence, visible } from './format.js';
  * @typedef {(evidence: Evidence) => Finding | false} Rule
  */
 
-/** With their labels, worst first. */
+/** The levels come worst first, each with its label. */
 export const LEVELS = { stuck: 'Stuck', warn: 'Check', note: 'Note', ok: 'OK' };
 
-// Long enough that the pause between two batches is not taken for a fault.
+// This is long enough that the pause between two batches is not taken for a fault.
 const LATELY_MS = 30_000;
 const TREND_MS = 10_000;
 

@@ -1,4 +1,4 @@
-// Numbers, times and untrusted text, as people read them.
+// These functions write numbers, times and untrusted text as people read them.
 
 const whole = new Intl.NumberFormat('en');
 const short = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
@@ -27,7 +27,7 @@ export function rate(perSecond) {
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 
 /**
- * The two largest units, named as on the command line.
+ * A duration shows its two largest units, which are named as on the command line.
  * @param {number} ms
  */
 export function duration(ms) {
@@ -39,14 +39,14 @@ export function duration(ms) {
 }
 
 /**
- * For a setting, whose fraction of a second matters.
+ * A setting keeps its fraction of a second, which matters there.
  * @param {number} ms
  */
 export const period = (ms) => (ms > 1000 && ms < 60_000 ? `${ms / 1000}s` : duration(ms));
 
 /**
  * @param {number} at
- * @param {number} now On the broker's clock too, since the browser's may differ.
+ * @param {number} now It is on the broker's clock too, since the browser's may differ.
  */
 export function relative(at, now) {
   if (Math.abs(at - now) < 1000) return 'now';
@@ -62,11 +62,11 @@ export function bytes(n) {
   return power ? `${(n / 1024 ** power).toFixed(1)} ${' KMGT'[power]}iB` : `${n} B`;
 }
 
-/** @param {string} text One of the broker's, which start in lower case and have no full stop. */
+/** @param {string} text The broker's texts start in lower case and have no full stop. */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? '' : '.');
 
 /**
- * Spells out control characters and changes of direction, with which one text can pass for another.
+ * Control characters and changes of direction are spelled out, because with them one text can pass for another.
  * @param {string} text
  */
 export function visible(text) {

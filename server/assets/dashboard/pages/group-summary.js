@@ -1,0 +1,117 @@
+// These parts of a group's page sum up its state and its settings.
+
+import { Badge } from '../components/badge.js';
+import { Card } from '../components/card.js';
+import { Fact, Facts } from '../components/facts.js';
+import { KeyLink } from '../components/links.js';
+import { Table } from '../components/table.js';
+import { Quoted, Remark, Withheld } from '../components/text.js';
+import { LEVELS } from '../diagnose.js';
+import { bytes, count, duration, period, plural } from '../format.js';
+import { h } from '../vendor/preact.module.js';
+
+/**
+ * @import * as api from '../api.js'
+ * @import { Column } from '../components/table.js'
+ * @import { Finding } from '../diagnose.js'
+ */
+
+/** @param {{findings: Finding[]}} props */
+export function Diagnosis({ findings }) {
+  return h(
+    'ul',
+    { class: 'findings', 'aria-label': 'Diagnosis' },
+    findings.map(({ level, title, detail, advice, command }) =>
+      h(
+        'li',
+        { key: title, class: level },
+        h(Badge, { level }, LEVELS[level]),
+        h(
+          'div',
+          null,
+          h('p', null, h('b', null, `${title}.`), ' ', detail),
+          (advice || command) && h('p', { class: 'quiet' }, advice, ' ', command && h('code', null, command)),
+        ),
+      ),
+    ),
+  );
+}
+
+/** @param {{stats: api.Stats}} props */
+export function Counts({ stats }) {
+  const age = stats.oldest_ready_age_ms;
+  return h(
+    'dl',
+    { class: 'card tiles' },
+    h(Tile, { label: 'Ready', n: stats.ready, hint: age === null ? 'for a pop' : `oldest ${duration(age)}` }),
+    h(Tile, { label: 'Blocked', n: stats.blocked, hint: 'behind a key' }),
+    h(Tile, { label: 'In flight', n: stats.in_flight, hint: plural(stats.waiting, 'pop waits', 'pops wait') }),
+    h(Tile, { label: 'Retrying', n: stats.retrying, hint: 'in backoff' }),
+    h(Tile, { label: 'Scheduled', n: stats.scheduled, hint: stats.held ? `and ${count(stats.held)} held` : 'not yet due' }),
+    h(Tile, { label: 'Dead', n: stats.dead, hint: 'until redriven' }),
+    stats.unmatched > 0 && h(Tile, { label: 'Unmatched', n: stats.unmatched, hint: 'to be skipped' }),
+  );
+}
+
+/** @param {{label: string, n: number, hint: string}} props */
+function Tile({ label, n, hint }) {
+  return h('div', null, h('dt', null, label), h('dd', { class: n ? 'big' : 'big zero' }, count(n)), h('dd', { class: 'quiet' }, hint));
+}
+
+/** @param {{group: api.Group}} props */
+export function DeepestKeys({ group: { keys, keys_complete, stats } }) {
+  const title = 'Deepest keys';
+  if (!stats.may_read) return h(Card, { title }, h(Withheld, { what: 'the keys' }));
+  /** @type {Column<api.Key>[]} */
+  const columns = [
+    { name: 'Key', kind: 'key', cell: ({ key }) => h(KeyLink, { topic: stats.topic, text: key }) },
+    { name: 'Blocked', kind: 'number', cell: ({ blocked }) => count(blocked) },
+  ];
+  return h(
+    Card,
+    { title },
+    keys.length > 0 && h(Table, { columns, rows: keys, keyOf: ({ key }) => key }),
+    keys_complete && !keys.length && h(Remark, null, 'No key holds a message back.'),
+    !keys_complete && h(Remark, null, 'There are too many keys to look at all.'),
+  );
+}
+
+/** @param {{settings: api.Settings}} props */
+export function Settings({ settings }) {
+  const { per_key, max_attempts, max_age_ms, dead_letter_topic, tags, filter } = settings;
+  return h(
+    Card,
+    { title: 'Settings' },
+    h(
+      Facts,
+      null,
+      h(Fact, { name: 'Invisible for' }, period(settings.invisible_ms)),
+      h(Fact, { name: 'Max in flight' }, count(settings.max_in_flight)),
+      h(Fact, { name: 'Max attempts' }, max_attempts === null ? 'unlimited' : count(max_attempts)),
+      h(Fact, { name: 'Backoff' }, `${period(settings.backoff_min_ms)} to ${period(settings.backoff_max_ms)}`),
+      h(Fact, { name: 'Per key' }, per_key === 'once' ? `once in ${period(settings.once_for_ms)}` : per_key),
+      h(Fact, { name: 'Max age' }, max_age_ms ? period(max_age_ms) : null),
+      h(Fact, { name: 'Dead letters go to' }, dead_letter_topic),
+      h(Fact, { name: 'Tags' }, tags.length > 0 && tags.map((tag, index) => [index > 0 && ', ', h(Quoted, { text: tag })])),
+      h(Fact, { name: 'Filter' }, filter && h('code', null, h(Quoted, { text: filter }))),
+    ),
+  );
+}
+
+/** @param {{stats: api.Stats}} props */
+export function Totals({ stats }) {
+  return h(
+    Card,
+    { title: 'Totals' },
+    h(
+      Facts,
+      null,
+      h(Fact, { name: 'Acked' }, count(stats.acked)),
+      h(Fact, { name: 'Leases that ran out' }, count(stats.revived)),
+      h(Fact, { name: 'Skipped' }, count(stats.skipped)),
+      h(Fact, { name: 'Expired' }, count(stats.expired)),
+      h(Fact, { name: 'Topic’s size' }, bytes(stats.topic_bytes)),
+      h(Fact, { name: 'Needs its oldest message' }, stats.holds_oldest ? 'yes' : 'no'),
+    ),
+  );
+}
