@@ -3,7 +3,7 @@
 
 use std::{env, fs, path::Path, sync::LazyLock};
 
-use popq_server::fuzz::{self, Target};
+use popq_sim::fuzz::{self, Target};
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| match env::var("POPQ_FUZZ_TARGET").as_deref() {
     Ok("frame") => fuzz::FRAME,

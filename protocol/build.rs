@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".popq.v1.Popped.deliveries")
         .boxed(".popq.v1.Reply.answer.shown")
         .boxed(".popq.v1.Request.call.put_topic")
+        .prost_path("crate::metered")
         .bytes(["."])
         .btree_map(["."])
         .skip_debug([".popq.v1.Hello", ".popq.v1.Invitation", ".popq.v1.Issued", ".popq.v1.Link"])

@@ -6,7 +6,7 @@ mod examples;
 mod failure;
 mod input;
 mod output;
-mod slips;
+mod suggestions;
 mod values;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
@@ -85,7 +85,7 @@ pub fn main() -> ExitCode {
 
     let (is_busy, mut out) = (command.is_busy(), Output::new(globals.json));
     let outcome = runtime(is_busy).map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&globals, &slips::Names::of(&matches), &mut out));
+        let outcome = runtime.block_on(command.run(&globals, &suggestions::Names::of(&matches), &mut out));
         // RocksDB aborts a process that exits while it works. A client waits for nothing, since a
         // name look-up may hang.
         runtime.shutdown_timeout(Duration::from_secs(if is_busy { 10 } else { 0 }));

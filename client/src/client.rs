@@ -15,7 +15,7 @@ use popq_protocol::{
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
 use crate::{
-    Error, ErrorKind, consumer::Popping, link::Link, send::Sending, settle::Settling, share::Sharing,
+    Error, ErrorKind, coalesce::Coalescer, consumer::Popping, link::Link, send::Sending, settle::Settling,
 };
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,9 +29,9 @@ pub struct Client(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub link: Link,
-    pub sends: Sharing<Sending>,
-    pub pops: Sharing<Arc<Popping>>,
-    pub settles: Sharing<Settling>,
+    pub sends: Coalescer<Sending>,
+    pub pops: Coalescer<Arc<Popping>>,
+    pub settles: Coalescer<Settling>,
     runtime: Handle,
     closing: watch::Sender<bool>,
     /// All that is [busy](Client::busy) holds a receiver.
@@ -103,9 +103,9 @@ impl Client {
     pub(crate) fn over(link: Link) -> Self {
         Self(Arc::new(Inner {
             link,
-            sends: Sharing::new(),
-            pops: Sharing::new(),
-            settles: Sharing::new(),
+            sends: Coalescer::new(),
+            pops: Coalescer::new(),
+            settles: Coalescer::new(),
             runtime: Handle::current(),
             closing: watch::Sender::new(false),
             tasks: watch::Sender::new(()),

@@ -2,12 +2,13 @@
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use popq_protocol::{
     limits,
     wire::{self, reply::Answer, request::Call},
@@ -19,11 +20,11 @@ use tokio::{
 
 use crate::{
     Client, Deliveries, Delivery, Error, ErrorKind,
+    coalesce::{Coalescable, Coalescer, Part},
     delivery::Unclaimed,
     error::refused,
     link::{Answered, Wait},
     millis,
-    share::{Part, Shareable, Sharing},
 };
 
 /// Pops from one topic for one group. It holds nothing at the broker, so there can be any number,
@@ -107,7 +108,7 @@ impl Consumer {
     }
 
     fn popping(&self) -> MutexGuard<'_, Arc<Popping>> {
-        self.popping.lock().unwrap_or_else(PoisonError::into_inner)
+        self.popping.lock()
     }
 
     /// Ties later pops to the group that answered `asked`, or unties them from one that is gone.
@@ -175,7 +176,7 @@ impl Consumer {
             // Only a pop that does not wait can share a request.
             let taken = if wait_ms == 0 || self.backlog.load(Ordering::Relaxed) {
                 let part = Part { request: popping.clone(), count, weight: 0 };
-                self.client.share(&popping.lane, part, deadline).await
+                self.client.coalesce(&popping.lane, part, deadline).await
             } else {
                 let request = wire::Pop { max: count as u32, wait_ms, ..popping.pop.clone() };
                 self.wait(request, until, deadline).await
@@ -231,12 +232,12 @@ impl Taken {
     }
 }
 
-impl Shareable for Arc<Popping> {
+impl Coalescable for Arc<Popping> {
     type Share = Taken;
 
     const OUTLIVES_CALLER: bool = false;
 
-    fn sharing(client: &Client) -> &Sharing<Self> {
+    fn coalescer(client: &Client) -> &Coalescer<Self> {
         &client.0.pops
     }
 

@@ -23,6 +23,7 @@
 mod admin;
 mod client;
 mod cluster;
+mod coalesce;
 mod consumer;
 mod dead;
 mod delivery;
@@ -36,7 +37,6 @@ mod resolver;
 mod send;
 mod settings;
 mod settle;
-mod share;
 mod show;
 mod stats;
 mod stream;

@@ -7,11 +7,10 @@ use popq_protocol::{
 
 use crate::{
     Client, Error, Message,
+    coalesce::{Coalescable, Coalescer, Part, fitting},
     error::refused,
     link::Answered,
-    now_ms,
-    share::{Part, Shareable, Sharing, fitting},
-    trace,
+    now_ms, trace,
 };
 
 /// A message that is on the broker's disk.
@@ -70,7 +69,7 @@ impl Client {
             } else {
                 rest.by_ref().take(count).collect()
             };
-            match self.share(topic, Part { request: Sending(messages), count, weight }, deadline).await {
+            match self.coalesce(topic, Part { request: Sending(messages), count, weight }, deadline).await {
                 Ok(share) if sent.is_empty() && rest.len() == 0 => return Ok(share),
                 Ok(share) => sent.extend(share),
                 Err(error) => return Err(error.after_sending(sent)),
@@ -84,10 +83,10 @@ impl Client {
 /// Messages for the topic that their lane is named for.
 pub struct Sending(Vec<Message>);
 
-impl Shareable for Sending {
+impl Coalescable for Sending {
     type Share = Vec<Sent>;
 
-    fn sharing(client: &Client) -> &Sharing<Self> {
+    fn coalescer(client: &Client) -> &Coalescer<Self> {
         &client.0.sends
     }
 

@@ -9,10 +9,10 @@ use popq_protocol::{
 
 use crate::{
     Client, Error, Message,
+    coalesce::{Coalescable, Coalescer, Part},
     error::refused,
     link::Answered,
     millis,
-    share::{Part, Shareable, Sharing},
 };
 
 /// What a settle or an extend did.
@@ -134,7 +134,7 @@ impl Client {
     /// They fit one request.
     async fn settle_some(&self, receipts: Vec<Receipt>, action: Action) -> Result<Vec<Settled>, Error> {
         let (lane, count, weight) = (lane(&action), receipts.len(), weight(&action, receipts.len()));
-        self.share(&lane, Part { request: Settling { receipts, action }, count, weight }, self.deadline())
+        self.coalesce(&lane, Part { request: Settling { receipts, action }, count, weight }, self.deadline())
             .await
     }
 }
@@ -182,10 +182,10 @@ pub struct Settling {
     action: Action,
 }
 
-impl Shareable for Settling {
+impl Coalescable for Settling {
     type Share = Vec<Settled>;
 
-    fn sharing(client: &Client) -> &Sharing<Self> {
+    fn coalescer(client: &Client) -> &Coalescer<Self> {
         &client.0.settles
     }
 

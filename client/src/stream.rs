@@ -2,11 +2,12 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use futures_core::Stream;
+use parking_lot::{Mutex, MutexGuard};
 use popq_protocol::limits;
 use tokio::{
     sync::Notify,
@@ -116,7 +117,7 @@ impl Drop for Deliveries {
 
 impl Shared {
     fn buffer(&self) -> MutexGuard<'_, Buffer> {
-        self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+        self.buffer.lock()
     }
 
     fn tell_reader(&self, change: impl FnOnce(&mut Buffer)) {

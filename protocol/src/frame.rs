@@ -4,13 +4,9 @@
 //! was dropped halfway ends as cleanly as a complete one.
 
 use bytes::{BufMut, Bytes};
-use prost::{Message, encoding};
+use prost::Message;
 
-use crate::{
-    Receipt,
-    limits::{MAX_BATCH, MAX_FRAME_BYTES, MAX_PROPERTIES},
-    wire,
-};
+use crate::{limits::MAX_FRAME_BYTES, metered::Meter, wire};
 
 /// The size of the length prefix.
 pub const PREFIX_BYTES: usize = 4;
@@ -33,6 +29,12 @@ pub enum FrameError {
         count: usize,
         /// How many it may.
         limit: usize,
+    },
+    /// The request would take more memory than it was allowed.
+    #[error("the request would take {bytes} bytes of memory")]
+    TooHeavy {
+        /// About how much it takes.
+        bytes: usize,
     },
     /// The stream ended before the frame did.
     #[error("malformed frame: the stream ended before the frame did")]
@@ -68,106 +70,15 @@ pub fn payload_length(prefix: [u8; PREFIX_BYTES], limit: usize) -> Result<usize,
     within(u32::from_be_bytes(prefix) as usize, limit)
 }
 
-/// About the memory that a request's payload takes once it is decoded. It allocates nothing.
-///
-/// An empty message is 2 bytes on the wire and 200 in memory, so entries are counted first.
-pub fn decoded_bytes(payload: &[u8]) -> Result<usize, FrameError> {
-    const MESSAGE: usize = size_of::<wire::Message>();
-    const TEXT: usize = 32;
-    /// A map's first entry brings a whole node.
-    const PROPERTY: usize = 256;
-    const NUMBER: usize = size_of::<u32>();
-    const PROPERTIES: usize = MAX_BATCH * MAX_PROPERTIES;
-    /// In order, so that those that share a start lie together.
-    const LISTS: [List; 20] = [
-        List::packed(&[4, 2, 2], NUMBER),
-        List::packed(&[4, 2, 3], NUMBER),
-        List::of(&[4, 2, 4], MESSAGE),
-        List { limit: PROPERTIES, ..List::of(&[4, 2, 4, 4], PROPERTY) },
-        List::of(&[6, 1], size_of::<wire::Settlement>()),
-        List::packed(&[6, 1, 1], Receipt::BYTES),
-        List::of(&[6, 1, 2, 1], size_of::<wire::Send>()),
-        List::packed(&[6, 1, 2, 1, 2, 2], NUMBER),
-        List::packed(&[6, 1, 2, 1, 2, 3], NUMBER),
-        List::of(&[6, 1, 2, 1, 2, 4], MESSAGE),
-        List { limit: PROPERTIES, ..List::of(&[6, 1, 2, 1, 2, 4, 4], PROPERTY) },
-        List::of(&[8, 3, 5, 1], TEXT),
-        List::of(&[8, 3, 7], PROPERTY),
-        List::of(&[8, 3, 8], TEXT),
-        List::of(&[8, 4, 9, 1], TEXT),
-        List::of(&[11, 4, 9, 1], TEXT),
-        List::of(&[18, 7], PROPERTY),
-        List::of(&[23, 2, 1], TEXT),
-        List::of(&[23, 2, 2], TEXT),
-        List::of(&[23, 2, 3], TEXT),
-    ];
-    let mut counts = [0; LISTS.len()];
-    count_entries(payload, 0, &LISTS, &mut counts)?;
-    LISTS.iter().zip(counts).try_fold(payload.len(), |bytes, (&List { bytes: size, limit, .. }, count)| {
-        match count > limit {
-            true => Err(FrameError::TooMany { count, limit }),
-            false => Ok(bytes + count * size),
-        }
-    })
-}
-
-/// Something of which a request may have many.
-struct List {
-    /// Field numbers from `Request` down.
-    path: &'static [u32],
-    /// Of an entry in memory.
-    bytes: usize,
-    /// Whether one field holds many entries, each as large as in memory.
-    is_packed: bool,
-    limit: usize,
-}
-
-impl List {
-    const fn of(path: &'static [u32], bytes: usize) -> Self {
-        Self { path, bytes, is_packed: false, limit: MAX_BATCH }
+/// Decodes a request's payload, and says about how much memory the request takes.
+/// The decoding never holds much more than `allowance` bytes, the payload included.
+pub fn decode_request(payload: Bytes, allowance: usize) -> Result<(wire::Request, usize), FrameError> {
+    let (request, meter) = Meter::run(payload.len(), allowance, || wire::Request::decode(payload));
+    match (request?, meter.excess()) {
+        (_, Some(kind)) => Err(FrameError::TooMany { count: kind.count, limit: kind.limit }),
+        _ if meter.bytes > allowance => Err(FrameError::TooHeavy { bytes: meter.bytes }),
+        (request, None) => Ok((request, meter.bytes)),
     }
-
-    const fn packed(path: &'static [u32], bytes: usize) -> Self {
-        Self { is_packed: true, ..Self::of(path, bytes) }
-    }
-}
-
-/// Decodes a request's payload, which must be small or have passed [`decoded_bytes`].
-pub fn decode_request(payload: Bytes) -> Result<wire::Request, FrameError> {
-    Ok(wire::Request::decode(payload)?)
-}
-
-/// Counts the entries of each of `lists`, whose paths all lead through `message` and go on at `depth`.
-fn count_entries(
-    mut message: &[u8],
-    depth: usize,
-    lists: &[List],
-    counts: &mut [usize],
-) -> Result<(), prost::DecodeError> {
-    while !message.is_empty() {
-        let (tag, wire_type) = encoding::decode_key(&mut message)?;
-        let before = message;
-        encoding::skip_field(wire_type, tag, &mut message, Default::default())?;
-        let leads_here = |list: &List| list.path[depth] == tag;
-        let Some(mut first) = lists.iter().position(leads_here) else { continue };
-        let end = first + lists[first..].iter().take_while(|list| leads_here(list)).count();
-        // A packed list of numbers may also come one number at a time.
-        let (mut field, is_nested) =
-            (&before[..before.len() - message.len()], wire_type == encoding::WireType::LengthDelimited);
-        if is_nested {
-            prost::decode_length_delimiter(&mut field)?;
-        }
-        if let list = &lists[first]
-            && list.path.len() == depth + 1
-        {
-            counts[first] += if list.is_packed { field.len() / list.bytes } else { 1 };
-            first += 1;
-        }
-        if is_nested && first < end {
-            count_entries(field, depth + 1, &lists[first..end], &mut counts[first..end])?;
-        }
-    }
-    Ok(())
 }
 
 /// Decodes a reply's payload.
@@ -178,16 +89,20 @@ pub fn decode_reply(payload: Bytes) -> Result<wire::Reply, FrameError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::MAX_BATCH;
 
+    fn decoded_bytes(payload: &[u8]) -> Result<usize, FrameError> {
+        decode_request(payload.to_vec().into(), usize::MAX).map(|(_, bytes)| bytes)
+    }
+
+    /// `bounded_work.rs` of the simulator has the lists that are refused only once they are decoded.
     #[test]
-    fn a_flood_of_empty_entries_is_refused_before_it_is_decoded() {
+    fn a_flood_of_empty_entries_is_refused_without_being_kept() {
         use wire::request::Call;
         let weigh =
             |call| decoded_bytes(&wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec());
         let of = |batch| wire::Send { topic: "t".into(), messages: Some(batch) };
         let send = |count| of(wire::Batch { labels: vec![Default::default(); count], ..Default::default() });
-        let sizes = |count| of(wire::Batch { sizes: vec![0; count], ..Default::default() });
-        let checksums = |count| of(wire::Batch { checksums: vec![0; count], ..Default::default() });
         assert!(weigh(Call::Send(send(MAX_BATCH))).unwrap() > MAX_BATCH * size_of::<wire::Message>());
 
         let (names, rights) = (vec![String::new(); 5000], wire::Rights::default());
@@ -199,7 +114,7 @@ mod tests {
         };
         let token =
             |rights| Call::CreateToken(wire::CreateToken { rights: Some(rights), name: String::new() });
-        let pairs = || (0..5000).map(|n| (n.to_string(), String::new())).collect();
+
         let topic = |settings, default_group| {
             Call::PutTopic(
                 wire::PutTopic { settings: Some(settings), default_group, ..Default::default() }.into(),
@@ -207,21 +122,14 @@ mod tests {
         };
         for call in [
             Call::Send(send(5000)),
-            Call::Send(sizes(5000)),
-            Call::Send(checksums(5000)),
-            settle(wire::Settlement { receipts: vec![0; 16 * 2500].into(), action: None }),
             ack(send(2500)),
-            ack(sizes(2500)),
-            ack(checksums(2500)),
             topic(wire::TopicSettings { index: list.clone(), ..Default::default() }, None),
             topic(wire::TopicSettings { drop_notes: names.clone(), ..Default::default() }, None),
-            topic(wire::TopicSettings { notes: pairs(), ..Default::default() }, None),
             topic(Default::default(), Some(wire::GroupSettings { tags: list.clone(), ..Default::default() })),
             Call::PutGroup(wire::PutGroup {
                 settings: Some(wire::GroupSettings { tags: list, ..Default::default() }),
                 ..Default::default()
             }),
-            Call::Find(wire::Find { properties: pairs(), ..Default::default() }),
             token(wire::Rights { send: names.clone(), ..rights.clone() }),
             token(wire::Rights { pop: names.clone(), ..rights.clone() }),
             token(wire::Rights { manage: names, ..rights }),
@@ -243,16 +151,14 @@ mod tests {
     }
 
     #[test]
-    fn sizes_count_when_they_come_one_by_one_too() {
-        let nested = |tag, inner: Vec<u8>| {
-            let mut outer = Vec::new();
-            encoding::bytes::encode(tag, &inner, &mut outer);
-            outer
-        };
-        let mut sizes = Vec::new();
-        encoding::fixed32::encode_repeated(2, &[0; 5000], &mut sizes);
-        let request = nested(4, nested(2, sizes));
-        assert_eq!(decoded_bytes(&request), Err(FrameError::TooMany { count: 5000, limit: MAX_BATCH }));
+    fn a_request_past_its_allowance_is_weighed_whole_and_then_decodes_with_that() {
+        let message = wire::Message { properties: [("a".into(), "b".into())].into(), ..Default::default() };
+        let call = Some(wire::request::Call::Send(wire::Send::new("t", vec![message; 1000])));
+        let request = wire::Request { id: Bytes::new(), call };
+        let payload = Bytes::from(request.encode_to_vec());
+        let bytes = decoded_bytes(&payload).unwrap();
+        assert_eq!(decode_request(payload.clone(), 2 * payload.len()), Err(FrameError::TooHeavy { bytes }));
+        assert_eq!(decode_request(payload, bytes), Ok((request, bytes)));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod batch;
 pub mod frame;
 mod ids;
 pub mod limits;
+mod metered;
 mod refusal;
 
 pub use ids::{MessageId, ParseError, Receipt};

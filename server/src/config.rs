@@ -2,9 +2,11 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use popq_engine::{Bounds, Rules};
 use popq_protocol::{limits, wire::Refusal};
+use popq_storage::Tuning;
 
-use crate::{Error, engine::Rules, store::Tuning};
+use crate::{admission::Memory, error::Error, listen::authority_of};
 
 const MAX_REVIVE_GRACE: Duration = Duration::from_secs(3600);
 const MEMORY_MIB: (usize, usize) = (128, 1 << 20);
@@ -98,43 +100,6 @@ impl Certificate {
     }
 }
 
-/// The shares of the memory budget, in bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct Memory(usize);
-
-impl Memory {
-    fn memtables(self) -> usize {
-        self.0 / 32 * 10
-    }
-
-    /// Of large answers that their clients do not yet have.
-    pub fn replies(self) -> usize {
-        self.0 / 32 * 7
-    }
-
-    /// Once for requests, and once for answers.
-    pub fn small_frames(self) -> usize {
-        self.0 / 32
-    }
-
-    /// One may take 16 MiB. Those that come by HTTP get as much again.
-    pub fn requests(self) -> usize {
-        self.0 / 32 * 4
-    }
-
-    pub fn body_cache(self) -> usize {
-        self.0 / 32 * 3
-    }
-
-    fn block_cache(self) -> usize {
-        self.0 / 32 * 2
-    }
-
-    fn header_cache(self) -> usize {
-        self.0 / 32
-    }
-}
-
 impl Config {
     /// The defaults, with the data in the folder `data`.
     pub fn new(data: impl Into<PathBuf>) -> Self {
@@ -176,7 +141,7 @@ impl Config {
         }
     }
 
-    /// Of a node's store, which is not synced, and of its log, which is. They share the memory of one.
+    /// The tunings of a node's store, which is not synced, and of its log, which is. They share the memory of one.
     pub(crate) fn node_tunings(&self) -> [Tuning; 2] {
         let (whole, log_bytes) = (self.tuning(), self.memory().memtables() / 4);
         [
@@ -208,7 +173,7 @@ impl Config {
             _ => {}
         }
         match &self.http_url {
-            Some(url) if crate::http::authority_of(url).is_none() => Err(format!(
+            Some(url) if authority_of(url).is_none() => Err(format!(
                 "http_url is {}; it must be like https://queue.example.org:7374, with no path",
                 popq_protocol::quoted(url)
             )),
@@ -238,6 +203,7 @@ impl Config {
             max_body_bytes: self.max_body_bytes,
             revive_grace: self.revive_grace,
             header_cache_bytes: self.memory().header_cache(),
+            bounds: Bounds::default(),
         })
     }
 }

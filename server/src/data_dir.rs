@@ -7,12 +7,10 @@ use std::{
 };
 
 use popq_certs::{Identity, Profile, files};
+use popq_engine::rows::{Committer, Rows, StoreError};
+use popq_storage::{Rocks, Tuning, copies};
 
-use crate::{
-    Error,
-    engine::Tokens,
-    store::{Committer, Family, Rocks, Rows, StoreError, Tuning, keys::Meta, rows},
-};
+use crate::error::Error;
 
 /// The version of the rows and files that this build reads and writes.
 const FORMAT: u32 = 1;
@@ -145,11 +143,8 @@ impl DataDir {
         Self::create(path, &self.identity_files()?)?.make_store(|folder| {
             let copy = Arc::new(store.copy(folder)?);
             let mut rows = Rows::new(copy.clone());
-            let state: rows::State = rows.get(Family::Meta, &Meta::State.key())?.unwrap_or_default();
-            rows.put(Family::Meta, Meta::State.key(), &rows::State { epoch: rand::random(), ..state });
-            rows.delete(Family::Meta, Meta::Applied.key());
+            copies::detach(&mut rows, rand::random())?;
             copy.commit(&rows.seal(copy.written()))?;
-            hold_tokens(&copy)?;
             copy.close()
         })
     }
@@ -199,7 +194,6 @@ impl DataDir {
 /// Durably makes all tokens of a store that no engine runs on wait for an admin's confirmation.
 pub fn hold_tokens(store: &Arc<Rocks>) -> Result<(), StoreError> {
     let mut rows = Rows::new(store.clone());
-    let tokens = Tokens::stored(&rows)?;
-    Tokens::hold(&mut rows, &tokens);
+    copies::hold_tokens(&mut rows)?;
     store.commit(&rows.seal(store.written())).and_then(|()| store.sync_log())
 }

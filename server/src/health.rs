@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{activity::Watch, broker::Broker, store::Rocks};
+use popq_storage::{Rocks, Watch};
+
+use crate::router::Router;
 
 pub const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A write, a sync or a read that takes this many checks is taken to hang.
@@ -20,7 +22,7 @@ const FAILED_FLUSH_CHECKS: u32 = 3;
 
 /// It reads only counters, so the disk cannot hold it up.
 pub struct Health {
-    broker: Arc<Broker>,
+    router: Arc<Router>,
     steps: Watch,
     stores: Vec<Watched>,
 }
@@ -40,8 +42,8 @@ pub struct Flushes {
 }
 
 impl Health {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, steps: Watch::default(), stores: Vec::new() }
+    pub fn new(router: Arc<Router>) -> Self {
+        Self { router, steps: Watch::default(), stores: Vec::new() }
     }
 
     pub fn watch(&mut self, store: Arc<Rocks>) -> Flushes {
@@ -53,7 +55,7 @@ impl Health {
     pub fn check(&mut self) {
         let hangs =
             |what: &str| format!("{what} has waited for the disk for over {:?}", CHECK_EVERY * HANG_CHECKS);
-        let mut fault = (self.steps.look(&self.broker.steps) >= HANG_CHECKS).then(|| hangs("a read"));
+        let mut fault = (self.steps.look(&self.router.shard.steps) >= HANG_CHECKS).then(|| hangs("a read"));
         for Watched { store, writes, syncs, failed_flushes } in &mut self.stores {
             if writes.look(&store.writes).max(syncs.look(&store.syncs)) >= HANG_CHECKS {
                 fault = Some(hangs("a write"));
@@ -63,12 +65,12 @@ impl Health {
             }
             if let Err(error) = store.check_syncs() {
                 // Its log may be trimmed only as far as its store is durable, which only a new start makes certain.
-                self.broker.node.iter().for_each(|node| node.fail(error.to_string()));
+                self.router.node.iter().for_each(|node| node.fail(error.to_string()));
                 fault = Some(error.to_string());
             }
         }
-        self.broker.node.iter().for_each(|node| node.set_disk_fault(fault.is_some()));
-        if self.broker.disk_fault.send_replace(fault.clone()) != fault {
+        self.router.node.iter().for_each(|node| node.set_disk_fault(fault.is_some()));
+        if self.router.disk_fault.send_replace(fault.clone()) != fault {
             match fault {
                 Some(fault) => tracing::error!("the disk is failing: {fault}"),
                 None => tracing::warn!("the disk works again"),

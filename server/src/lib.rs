@@ -15,51 +15,36 @@
 //! # }
 //! ```
 
-/// Whether a test of the simulator has planted this bug. In any other build it is `false`.
-macro_rules! planted {
-    ($bug:ident) => {{
-        #[cfg(test)]
-        let is_planted = crate::sim::planted::is(crate::sim::planted::Bug::$bug);
-        #[cfg(not(test))]
-        let is_planted = false;
-        is_planted
-    }};
-}
-
-// Dependencies point one way: quic, http and sqs → broker → engine and cluster → store.
-mod activity;
-mod backup;
-mod broker;
-pub mod cluster;
+// Dependencies point one way: front ends → router → shard and replication → storage and engine.
+mod admission;
+mod auth;
+mod clock;
 mod config;
 mod data_dir;
-mod engine;
 mod error;
-mod fifo;
-mod gate;
+mod frontend;
 mod health;
-mod http;
 mod listen;
 mod meters;
-mod quic;
+mod replication;
+mod router;
 mod server;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code))]
-mod sim;
-mod sqs;
-mod store;
+mod shard;
 #[cfg(feature = "testing")]
 mod testing;
 mod upkeep;
 mod verify;
 
+/// Preparing the data folders of a cluster's nodes. `docs/cluster.md` is the manual.
+pub mod cluster {
+    pub use crate::replication::{Prepared, check_vacant, init, join};
+}
+
 pub use config::{Certificate, Config, Http};
-pub use engine::Finding;
 pub use error::Error;
 pub use listen::listen_addr;
+pub use popq_storage::Finding;
 pub use server::Server;
-#[cfg(fuzzing)]
-pub use sim::fuzz;
 #[cfg(feature = "testing")]
 pub use testing::{TestClient, test_client};
 pub use verify::{Verified, verify};

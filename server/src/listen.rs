@@ -1,7 +1,8 @@
-//! Finding the address to serve on.
+//! The addresses that a broker serves on, and is reached by.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
+use axum::http::{Uri, uri::Authority};
 use popq_protocol::quoted;
 
 /// The address of this machine that `host_and_port` stands for. It blocks on a name look-up.
@@ -31,6 +32,23 @@ fn choose(host: &str, found: impl Iterator<Item = SocketAddr>) -> Result<SocketA
         ));
     }
     Ok(addr)
+}
+
+/// Where a client on this machine finds a broker that listens on `addr`.
+pub fn reachable(addr: SocketAddr) -> SocketAddr {
+    match addr.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, addr.port()).into(),
+        IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, addr.port()).into(),
+        _ => addr,
+    }
+}
+
+/// Gives the `host:port` of a URL that has nothing else but its scheme.
+pub fn authority_of(url: &str) -> Option<Authority> {
+    let url: Uri = url.parse().ok()?;
+    let is_bare =
+        matches!(url.scheme_str(), Some("http" | "https")) && url.path() == "/" && url.query().is_none();
+    url.into_parts().authority.filter(|authority| is_bare && !authority.as_str().contains('@'))
 }
 
 #[test]

@@ -1,24 +1,28 @@
 //! Starting and stopping a broker with its front ends.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
+use popq_engine::{Tokens, rows::Rows};
+use popq_storage::Rocks;
 use quinn::Endpoint;
 use tokio::runtime::Handle;
 
 use crate::{
-    Config, Error,
-    backup::backups,
-    broker::{Access, Broker},
-    cluster::Seat,
+    auth::Access,
+    config::Config,
     data_dir::DataDir,
-    engine::Tokens,
-    http, quic,
-    store::{Rocks, Rows},
+    error::Error,
+    frontend::{self, http, native},
+    listen::reachable,
+    meters::Meters,
+    replication::{NodeStorage, Replica},
+    router::{Router, Sessions, backups},
+    shard::Shard,
     upkeep::Upkeep,
 };
 
@@ -30,7 +34,7 @@ const GOODBYES: Duration = Duration::from_millis(500);
 
 /// A running broker. Dropping it stops the broker without waiting; [`stop`](Self::stop) waits.
 pub struct Server {
-    broker: Arc<Broker>,
+    router: Arc<Router>,
     endpoint: Endpoint,
     /// Its store, and in a cluster its log.
     stores: Vec<Arc<Rocks>>,
@@ -47,7 +51,7 @@ impl Server {
         let settings = config.clone();
         let started = tokio::task::spawn_blocking(move || Self::open(&settings)).await;
         let server = started.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
-        tokio::spawn(quic::serve(server.endpoint.clone(), server.broker.clone(), config));
+        tokio::spawn(native::serve(server.endpoint.clone(), server.router.clone(), config));
         Ok(server)
     }
 
@@ -55,7 +59,7 @@ impl Server {
         let rules = config.rules()?;
         let data = Arc::new(DataDir::lock(&config.data)?);
         let is_restore = data.is_unserved_copy();
-        let (store, seat) = Seat::open(&data, config)?;
+        let (store, storage) = NodeStorage::open(&data, config)?;
         if is_restore {
             tracing::warn!(
                 "this data folder is a copy, and has the admin token that it was made with; if that was replaced since, delete identity/admin.token and restart"
@@ -69,41 +73,55 @@ impl Server {
             }
             None => data.identity()?,
         });
-        let listen = match (config.listen, &seat) {
+        let listen = match (config.listen, &storage) {
             (Some(listen), _) => listen,
-            (None, Some(seat)) => seat.socket_addr()?,
+            (None, Some(storage)) => storage.socket_addr()?,
             (None, None) => DEFAULT_LISTEN,
         };
-        let endpoint = quic::bind(listen, &identity, seat.is_some())?;
+        let endpoint = native::bind(listen, &identity, storage.is_some())?;
         let addr = endpoint.local_addr().map_err(|cause| Error::Listen { addr: listen, cause })?;
-        let listener = http::Listener::bind(config, seat.is_some().then_some(addr), &identity)?;
-        let own_addr = config.advertise.clone().or(seat.as_ref().map(|seat| seat.addr().to_owned()));
+        let listener = http::Listener::bind(config, storage.is_some().then_some(addr), &identity)?;
+        let own_addr = config.advertise.clone().or(storage.as_ref().map(|storage| storage.addr().to_owned()));
         let mut addrs = vec![own_addr.unwrap_or_else(|| reachable(addr).to_string())];
 
         let mut stores = vec![store.clone()];
-        stores.extend(seat.as_ref().map(Seat::log_store));
-        let node = seat
-            .map(|seat| Handle::current().block_on(seat.take(&data, &endpoint, &identity, config)))
+        stores.extend(storage.as_ref().map(NodeStorage::log_store));
+        let node = storage
+            .map(|storage| Handle::current().block_on(storage.start(&data, &endpoint, &identity, config)))
             .transpose()?;
         addrs.extend(
             node.iter().flat_map(|node| node.addrs()).filter(|addr| *addr != addrs[0]).collect::<Vec<_>>(),
         );
         identity.admin_profile(addrs).save(&data.admin_profile())?;
 
-        let (access, backups) =
-            (Access::new(identity.admin_token(), identity.token_key()), backups(&data, &store));
-        let broker = match node {
-            Some(node) => Broker::start(node.replica(), rules, config.memory(), access, backups, Some(node)),
-            None => Broker::start(store, rules, config.memory(), access, backups, None),
+        let (access, meters) =
+            (Arc::new(Access::new(identity.admin_token(), identity.token_key())), Meters::new());
+        let (cache_bytes, tokens) = (config.memory().body_cache(), access.token_sink());
+        let shard = match &node {
+            Some(node) => {
+                Shard::start(Arc::new(Replica::new(node.clone())), rules, cache_bytes, tokens, meters.clone())
+            }
+            None => Shard::start(store.clone(), rules, cache_bytes, tokens, meters.clone()),
         };
-        let broker = Arc::new(broker.map_err(|cause| data.failed(cause))?);
+        let shard = shard.map_err(|cause| data.failed(cause))?;
+        node.iter().for_each(|node| node.on_change_of_lead(shard.lead_listener()));
+        let router = Arc::new(Router {
+            shard,
+            node,
+            sessions: Sessions::new(access.clone(), config.memory()),
+            access,
+            backups: backups(&data, &store),
+            meters,
+            http_url: Default::default(),
+            disk_fault: Default::default(),
+        });
         let mut server =
-            Self { broker, endpoint, stores, data, upkeep: None, addr, http: None, unconfirmed_tokens };
+            Self { router, endpoint, stores, data, upkeep: None, addr, http: None, unconfirmed_tokens };
         server.upkeep = Some(
-            Upkeep::start(&server.stores, &server.broker, &identity)
+            Upkeep::start(&server.stores, &server.router, &identity)
                 .map_err(|cause| server.data.refused(cause))?,
         );
-        server.http = http::start(listener, &server.broker, &server.stores, &identity, config);
+        server.http = frontend::start_http(listener, &server.router, &server.stores, &identity, config);
         Ok(server)
     }
 
@@ -130,11 +148,11 @@ impl Server {
     /// Completes only if the broker cannot go on, and says why.
     pub async fn crashed(&self) -> String {
         let node_failed = async {
-            let Some(node) = &self.broker.node else { return std::future::pending().await };
+            let Some(node) = &self.router.node else { return std::future::pending().await };
             node.failed().await
         };
         tokio::select! {
-            () = self.broker.stopped() => "the engine has ended, and the log says why".to_owned(),
+            () = self.router.shard.stopped() => "the engine has ended, and the log says why".to_owned(),
             cause = node_failed => format!("this node cannot follow its cluster: {cause}"),
         }
     }
@@ -142,9 +160,9 @@ impl Server {
     /// Answers the requests that it has, hands over the lead of its cluster, closes all
     /// connections, and frees the data folder.
     pub async fn stop(mut self) -> Result<(), Error> {
-        self.broker.stop();
-        self.broker.stopped().await;
-        if let Some(node) = &self.broker.node {
+        self.router.shard.stop();
+        self.router.shard.stopped().await;
+        if let Some(node) = &self.router.node {
             node.hand_over().await;
             node.stop().await;
         }
@@ -166,19 +184,10 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.broker.stop();
-        if let Some((node, runtime)) = self.broker.node.clone().zip(Handle::try_current().ok()) {
+        self.router.shard.stop();
+        if let Some((node, runtime)) = self.router.node.clone().zip(Handle::try_current().ok()) {
             runtime.spawn(async move { node.stop().await });
         }
         self.close_connections();
-    }
-}
-
-/// Where a client on this machine finds a broker that listens on `addr`.
-pub fn reachable(addr: SocketAddr) -> SocketAddr {
-    match addr.ip() {
-        IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, addr.port()).into(),
-        IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, addr.port()).into(),
-        _ => addr,
     }
 }

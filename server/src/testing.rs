@@ -5,7 +5,7 @@ use std::{error::Error, ops::Deref, path::PathBuf, thread};
 use popq_client::Client;
 use tokio::sync::oneshot;
 
-use crate::{Config, Server};
+use crate::{config::Config, server::Server};
 
 type Failure = Box<dyn Error + Send + Sync>;
 

@@ -11,11 +11,12 @@ use std::{
 };
 
 use popq_certs::Identity;
+use popq_engine::rows::{Committer, StoreError};
+use popq_storage::Rocks;
 
 use crate::{
-    broker::Broker,
     health::{self, Health},
-    store::{Committer, Rocks, StoreError},
+    router::Router,
 };
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -31,27 +32,27 @@ impl Upkeep {
     /// The first of `stores` is the broker's.
     pub fn start(
         stores: &[Arc<Rocks>],
-        broker: &Arc<Broker>,
+        router: &Arc<Router>,
         identity: &Arc<Identity>,
     ) -> std::io::Result<Self> {
-        let (mut health, identity) = (Health::new(broker.clone()), identity.clone());
+        let (mut health, identity) = (Health::new(router.clone()), identity.clone());
         let mut running = vec![
-            repeat("popq-disk", broker, measure(stores[0].clone(), broker.clone()))?,
-            repeat("popq-certificate", broker, move || Ok(warn_of_expiry(&identity)))?,
+            repeat("popq-disk", router, measure(stores[0].clone(), router.clone()))?,
+            repeat("popq-certificate", router, move || Ok(warn_of_expiry(&identity)))?,
         ];
         for store in stores {
-            running.push(repeat("popq-reclaim", broker, reclaim(store.clone()))?);
+            running.push(repeat("popq-reclaim", router, reclaim(store.clone()))?);
             let mut flushes = health.watch(store.clone());
-            running.push(repeat("popq-flushes", broker, move || Ok(flushes.check()))?);
+            running.push(repeat("popq-flushes", router, move || Ok(flushes.check()))?);
         }
         for log in stores.iter().skip(1).map(Arc::clone) {
-            running.push(repeat("popq-disk", broker, move || log.sync().map(|()| SYNC_EVERY))?);
+            running.push(repeat("popq-disk", router, move || log.sync().map(|()| SYNC_EVERY))?);
         }
         let check = move || {
             health.check();
             Ok(health::CHECK_EVERY)
         };
-        running.push(repeat("popq-health", broker, check)?);
+        running.push(repeat("popq-health", router, check)?);
         Ok(Self { _running: running })
     }
 }
@@ -89,10 +90,10 @@ const COMPACT_ALL_EVERY: Duration = Duration::from_secs(1800);
 /// `chore` says when it is next due.
 fn repeat(
     name: &str,
-    broker: &Broker,
+    router: &Router,
     mut chore: impl FnMut() -> Result<Duration, StoreError> + Send + 'static,
 ) -> std::io::Result<Sender<()>> {
-    let ((running, stopped), failures) = (mpsc::channel(), broker.meters.failed_chores.clone());
+    let ((running, stopped), failures) = (mpsc::channel(), router.meters.failed_chores.clone());
     let work = move || {
         let mut pause = Duration::from_millis(20);
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
@@ -110,7 +111,7 @@ fn repeat(
     thread::Builder::new().name(name.into()).spawn(work).map(|_| running)
 }
 
-fn measure(store: Arc<Rocks>, broker: Arc<Broker>) -> impl FnMut() -> Result<Duration, StoreError> {
+fn measure(store: Arc<Rocks>, router: Arc<Router>) -> impl FnMut() -> Result<Duration, StoreError> {
     let (mut synced_at, mut was_full) = (Instant::now(), false);
     move || {
         let mut space = store.space()?;
@@ -131,7 +132,7 @@ fn measure(store: Arc<Rocks>, broker: Arc<Broker>) -> impl FnMut() -> Result<Dur
             store.sync()?;
             synced_at = Instant::now();
         }
-        broker.set_space(space);
+        router.shard.set_space(space);
         Ok(Duration::from_millis(space.room_bytes / BYTES_PER_MS)
             .clamp(Duration::from_millis(20), SYNC_EVERY))
     }

@@ -2,12 +2,10 @@
 
 use std::{path::Path, sync::Arc};
 
-use crate::{
-    Config, Error, Finding,
-    data_dir::DataDir,
-    engine::{Engine, Survey},
-    store::{Inspection, Rocks},
-};
+use popq_engine::Engine;
+use popq_storage::{Finding, Inspection, Rocks, Survey};
+
+use crate::{config::Config, data_dir::DataDir, error::Error};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug)]
@@ -34,7 +32,7 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     findings.extend(survey.findings.iter().cloned());
     if findings.is_empty() {
         findings
-            .extend(Engine::load(store, config.rules()?, 0, 0).err().map(|fault| fault.to_string().into()));
+            .extend(Engine::load(store, &config.rules()?, 0, 0).err().map(|fault| fault.to_string().into()));
     }
     if let Some(path) = salvage_to {
         DataDir::create(path, &data.identity_files()?)?.make_store(|folder| {

@@ -25,7 +25,7 @@ mod work;
 
 use popq_client::Client;
 
-use crate::{Globals, confirm, output::Output, slips::Names};
+use crate::{Globals, confirm, output::Output, suggestions::Names};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,10 +3,11 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use popq_certs::Profile;
 use quinn::{
     ClientConfig, ConnectionError, EndpointConfig, TransportErrorCode,
@@ -125,7 +126,7 @@ impl Dialer {
     }
 
     fn nodes(&self) -> MutexGuard<'_, Vec<String>> {
-        self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.nodes.lock()
     }
 
     /// A socket per connection, so a new one also survives a change of network.

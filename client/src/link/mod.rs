@@ -5,13 +5,14 @@ mod session;
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
 use dial::Dialer;
+use parking_lot::{Mutex, MutexGuard};
 use popq_certs::Profile;
 use popq_protocol::{
     frame,
@@ -235,7 +236,7 @@ impl Link {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

@@ -10,9 +10,9 @@ use tokio::{
 
 use super::{
     Job, Report,
-    board::{Board, LOOK_AHEAD},
     failure::Verdict,
     job::Phase,
+    job_queue::{JobQueue, LOOK_AHEAD},
     orders::{Orders, Stop},
 };
 use crate::{
@@ -22,14 +22,14 @@ use crate::{
 
 pub struct Control {
     pub client: Client,
-    pub board: Arc<Board>,
+    pub job_queue: Arc<JobQueue>,
 }
 
 impl Control {
     /// Starts the thread, and gives its result. If `stop`'s sender is dropped, it stops with no grace.
     pub fn start(
         client: &Client,
-        board: Arc<Board>,
+        job_queue: Arc<JobQueue>,
         stop: watch::Receiver<Stop>,
         heeds_signals: bool,
     ) -> Result<impl Future<Output = Result<Report, Error>> + use<>, Error> {
@@ -39,7 +39,7 @@ impl Control {
         let (link, (done, result)) = (client.0.link.another(), oneshot::channel());
         let work = async move || {
             let orders = Orders::new(stop, heeds_signals).map_err(failed)?;
-            let control = Self { client: Client::over(link), board };
+            let control = Self { client: Client::over(link), job_queue };
             let report = control.run(orders).await;
             control.client.close().await;
             report
@@ -64,7 +64,7 @@ impl Control {
                 popped = self.pop_jobs() => popped,
             };
             let drained = self.drain(&mut orders).await;
-            popped.and(drained).map(|()| self.board.state().report)
+            popped.and(drained).map(|()| self.job_queue.state().report)
         };
         tokio::select! {
             report = work => report,
@@ -78,7 +78,7 @@ impl Control {
 
     /// Ends when the worker has done what it was asked to.
     async fn pop_jobs(&self) -> Result<(), Error> {
-        let (board, options) = (&self.board, &self.board.options);
+        let (job_queue, options) = (&self.job_queue, &self.job_queue.options);
         if let Some(settings) = &options.declared {
             persist(async || {
                 self.client.declare_group(&options.topic, &options.group, settings.clone()).await
@@ -93,7 +93,7 @@ impl Control {
             .isolating();
         let mut patience = options.invisible;
         loop {
-            let next = board.until(|state| {
+            let next = job_queue.until(|state| {
                 if state.started >= options.max_jobs {
                     return state.is_empty().then_some(None);
                 }
@@ -109,16 +109,16 @@ impl Control {
                 self.time_until_idle().unwrap_or(limits::MAX_WAIT).min(limits::MAX_WAIT)
             };
             // An ack of its own that is under way may free a key.
-            let was_empty = board.state().is_empty();
+            let was_empty = job_queue.state().is_empty();
             match consumer.pop(wanted, wait).await {
                 Ok(none)
                     if none.is_empty() && was_empty && self.time_until_idle() == Some(Duration::ZERO) =>
                 {
                     return Ok(());
                 }
-                Ok(deliveries) => board.add(Job::all_of(deliveries), wanted),
+                Ok(deliveries) => job_queue.add(Job::all_of(deliveries), wanted),
                 Err(error) if error.kind() == ErrorKind::GroupFull => {
-                    board.state().last_active = Instant::now();
+                    job_queue.state().last_active = Instant::now();
                     sleep(LOOK_AHEAD.saturating_sub(wait)).await;
                 }
                 Err(error) => pause_after(error).await?,
@@ -129,7 +129,7 @@ impl Control {
 
     /// How long it must go on finding nothing before it exits, if it ever does.
     fn time_until_idle(&self) -> Option<Duration> {
-        let (idle, state) = (self.board.options.exit_when_idle?, self.board.state());
+        let (idle, state) = (self.job_queue.options.exit_when_idle?, self.job_queue.state());
         Some(if state.is_empty() {
             idle.saturating_sub(state.last_active.elapsed())
         } else {
@@ -143,38 +143,38 @@ impl Control {
     /// One long job must not idle all other handlers, so after `patience` the suspect is left to
     /// another worker. That doubles each time, or a fleet that is always busy would never run it.
     async fn run_suspect(&self, patience: &mut Duration) -> Result<(), Error> {
-        let Some(suspect) = self.board.state().suspect.clone() else { return Ok(()) };
-        let empty = async || self.board.until(|state| state.is_empty().then_some(())).await;
-        let invisible = self.board.options.invisible;
+        let Some(suspect) = self.job_queue.state().suspect.clone() else { return Ok(()) };
+        let empty = async || self.job_queue.until(|state| state.is_empty().then_some(())).await;
+        let invisible = self.job_queue.options.invisible;
         if timeout(*patience, empty()).await.is_err() {
             *patience = patience.saturating_mul(2);
-            self.board.dismiss_suspect(invisible);
+            self.job_queue.dismiss_suspect(invisible);
             return Ok(());
         }
         *patience = invisible;
-        if self.board.state().started >= self.board.options.max_jobs {
+        if self.job_queue.state().started >= self.job_queue.options.max_jobs {
             return Ok(());
         }
         match persist(async || self.client.start(suspect.delivery().receipt(), invisible).await).await? {
-            Settled::Ok => self.board.admit_suspect(),
-            _ => self.board.dismiss_suspect(Duration::ZERO),
+            Settled::Ok => self.job_queue.admit_suspect(),
+            _ => self.job_queue.dismiss_suspect(Duration::ZERO),
         }
         empty().await;
         Ok(())
     }
 
     async fn drain(&self, orders: &mut Orders) -> Result<(), Error> {
-        let board = &self.board;
-        board.give_back_unstarted();
+        let job_queue = &self.job_queue;
+        job_queue.give_back_unstarted();
         let began = Instant::now();
         let mut grace = async || {
             tokio::select! {
-                () = sleep(board.options.grace.saturating_sub(began.elapsed())) => {}
+                () = sleep(job_queue.options.grace.saturating_sub(began.elapsed())) => {}
                 () = orders.reach(Stop::Now) => {}
             }
         };
         tokio::select! {
-            () = board.until(|state| (!state.is_running()).then_some(())) => {}
+            () = job_queue.until(|state| (!state.is_running()).then_some(())) => {}
             () = grace() => {}
         }
         self.jobs(|state| matches!(state.phase, Phase::Running { .. }))
@@ -183,11 +183,11 @@ impl Control {
 
         // A broker that is away gets the rest of the grace to confirm, and at least a call's timeout.
         let least =
-            sleep_until(self.client.deadline() + board.options.wind_down + super::watchdog::STOP_WITHIN);
+            sleep_until(self.client.deadline() + job_queue.options.wind_down + super::watchdog::STOP_WITHIN);
         tokio::select! {
-            () = board.until(|state| state.is_empty().then_some(())) => Ok(()),
+            () = job_queue.until(|state| state.is_empty().then_some(())) => Ok(()),
             _ = async { tokio::join!(grace(), least) } => {
-                let unsettled = board.state().unsettled;
+                let unsettled = job_queue.state().unsettled;
                 let message = format!("the worker stopped, but the broker did not confirm the end of {unsettled} job(s)");
                 Err(Error::new(ErrorKind::Timeout, message).or_applied(true))
             }

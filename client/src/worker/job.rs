@@ -1,12 +1,9 @@
 //! One message in a worker's hands.
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::SystemTime,
-};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use popq_protocol::MessageId;
 use serde::Deserialize;
 use tokio::{sync::Notify, time::Instant};
@@ -191,7 +188,7 @@ impl Job {
 
     /// This job and all that were popped with it, if `wanted` says so of their state.
     pub(super) fn siblings(&self, wanted: impl Fn(&State) -> bool) -> impl Iterator<Item = Self> {
-        let indexes = (0..self.popped.len()).filter(move |&index| wanted(&lock(&self.popped[index].state)));
+        let indexes = (0..self.popped.len()).filter(move |&index| wanted(&self.popped[index].state.lock()));
         indexes.map(|index| Self { popped: self.popped.clone(), index })
     }
 
@@ -200,7 +197,7 @@ impl Job {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.entry().state)
+        self.entry().state.lock()
     }
 
     /// Tells the handler to stop. The first reason stands.
@@ -219,10 +216,6 @@ impl Job {
         drop(state);
         self.entry().changed.notify_waiters();
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {

@@ -2,12 +2,12 @@
 //!
 //! Handlers run on the user's runtime (`runner`). All talk with the broker runs on a thread and a
 //! connection of the worker's own (`control`, `settler`, `watchdog`), so that handlers cannot hold
-//! it up. The two sides meet at the `board`.
+//! it up. The two sides meet at the `job queue`.
 
-mod board;
 mod control;
 mod failure;
 mod job;
+mod job_queue;
 mod orders;
 mod runner;
 mod settler;
@@ -15,10 +15,10 @@ mod watchdog;
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use board::Board;
 use control::Control;
 pub use failure::{DecodeError, JobError};
 pub use job::{Job, LeaseState};
+use job_queue::JobQueue;
 use orders::Stop;
 use popq_protocol::{DEFAULT_GROUP, limits};
 use tokio::{sync::watch, task::JoinSet};
@@ -234,12 +234,13 @@ impl Worker {
             .and(limits::delay("the time to wind down", millis(options.wind_down)))
             .map_err(refused)?;
 
-        let (board, handler) = (Arc::new(Board::new(options)), Arc::new(handler));
+        let (job_queue, handler) = (Arc::new(JobQueue::new(options)), Arc::new(handler));
         // Dropped with this future, which aborts them.
-        let _runners: JoinSet<_> =
-            (0..board.options.concurrency).map(|_| runner::run(board.clone(), handler.clone())).collect();
+        let _runners: JoinSet<_> = (0..job_queue.options.concurrency)
+            .map(|_| runner::run(job_queue.clone(), handler.clone()))
+            .collect();
         let (stop, stopping) = watch::channel(Stop::No);
-        let report = Control::start(&self.client, board, stopping, self.shutdown.is_none())?;
+        let report = Control::start(&self.client, job_queue, stopping, self.shutdown.is_none())?;
 
         let shutdown = async {
             tokio::select! {

@@ -6,12 +6,12 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::{Job, JobError, board::Board};
+use super::{Job, JobError, job_queue::JobQueue};
 use crate::trace;
 
 /// The jobs of one call of the handler. However that ends, they get their verdicts.
 struct Turn<'a> {
-    board: &'a Board,
+    job_queue: &'a JobQueue,
     jobs: &'a mut Vec<Job>,
     started: Instant,
     result: Option<Result<(), JobError>>,
@@ -19,18 +19,18 @@ struct Turn<'a> {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.board.finish(self.jobs, self.started, self.result.as_ref());
+        self.job_queue.finish(self.jobs, self.started, self.result.as_ref());
     }
 }
 
-pub async fn run<F>(board: Arc<Board>, handler: Arc<impl Fn(&[Job]) -> F>)
+pub async fn run<F>(job_queue: Arc<JobQueue>, handler: Arc<impl Fn(&[Job]) -> F>)
 where
     F: Future<Output = Result<(), JobError>>,
 {
     let mut jobs = Vec::new();
     loop {
-        let started = board.start(&mut jobs).await;
-        let mut turn = Turn { board: &board, jobs: &mut jobs, started, result: None };
+        let started = job_queue.start(&mut jobs).await;
+        let mut turn = Turn { job_queue: &job_queue, jobs: &mut jobs, started, result: None };
         let jobs = &turn.jobs[..];
         let work = async {
             match jobs {
@@ -45,10 +45,10 @@ where
             tokio::select! {
                 biased;
                 result = work => Some(result),
-                () = stopped(jobs, board.options.wind_down) => None,
+                () = stopped(jobs, job_queue.options.wind_down) => None,
             }
         };
-        let result = AssertUnwindSafe(race.instrument(span(&board, jobs))).catch_unwind().await;
+        let result = AssertUnwindSafe(race.instrument(span(&job_queue, jobs))).catch_unwind().await;
         let result = result.unwrap_or_else(|panic| Some(Err(panic_text(&*panic).into())));
         turn.result = result.map(|result| result.map_err(|error| error.among(jobs.iter().map(Job::id))));
         drop(turn);
@@ -73,8 +73,8 @@ async fn any_cancelled(jobs: &[Job]) {
     }
 }
 
-fn span(board: &Board, jobs: &[Job]) -> Span {
-    let (topic, group) = (&*board.options.topic, &*board.options.group);
+fn span(job_queue: &JobQueue, jobs: &[Job]) -> Span {
+    let (topic, group) = (&*job_queue.options.topic, &*job_queue.options.group);
     match jobs {
         [job] => {
             tracing::info_span!("job", topic, group, id = %job.id(), attempt = job.attempt(), traceparent = job.traceparent())

@@ -12,7 +12,7 @@ impl Control {
     pub async fn settle_verdicts(&self) -> Error {
         loop {
             let (mut acks, mut others) = (Vec::new(), Vec::new());
-            for (job, verdict) in self.board.verdicts().await {
+            for (job, verdict) in self.job_queue.verdicts().await {
                 match verdict {
                     Verdict::Ack(sends) if sends.is_empty() => acks.push(job),
                     verdict => others.push(self.settle(job, verdict)),
@@ -33,7 +33,7 @@ impl Control {
             .filter(|(_, settled)| *settled != Settled::Ok)
             .map(|(job, _)| warn_lost(job))
             .count() as u64;
-        self.board.settled(jobs, |report| {
+        self.job_queue.settled(jobs, |report| {
             (report.acked, report.lost) = (report.acked + jobs.len() as u64 - lost, report.lost + lost)
         });
         Ok(())
@@ -71,7 +71,7 @@ impl Control {
                 |report| &mut report.lost
             }
         };
-        self.board.settled(&[job], |report| *counter(report) += 1);
+        self.job_queue.settled(&[job], |report| *counter(report) += 1);
         Ok(())
     }
 }

@@ -22,20 +22,20 @@ pub const STOP_WITHIN: Duration = Duration::from_secs(1);
 impl Control {
     /// The jobs in the worker's hands whose state is as `wanted`.
     pub fn jobs(&self, wanted: impl Fn(&State) -> bool) -> Vec<Job> {
-        let pops = Vec::from_iter(self.board.state().pops.values().map(|(job, _)| job.clone()));
+        let pops = Vec::from_iter(self.job_queue.state().pops.values().map(|(job, _)| job.clone()));
         pops.iter().flat_map(|pop| pop.siblings(&wanted)).collect()
     }
 
     /// Sleeps for `time`, and for as long as the worker holds nothing.
     async fn rest(&self, time: Duration) {
-        self.board.until(|state| (!state.pops.is_empty()).then_some(())).await;
+        self.job_queue.until(|state| (!state.pops.is_empty()).then_some(())).await;
         sleep(time).await;
     }
 
     /// When a third of any lease has passed, renews all in one call. Ends only with an error that
     /// waiting cannot mend.
     pub async fn renew_leases(&self) -> Error {
-        let (invisible, policy) = (self.board.options.invisible, self.board.options.policy);
+        let (invisible, policy) = (self.job_queue.options.invisible, self.job_queue.options.policy);
         let is_live = |state: &State| state.phase != Phase::Done && !state.lost;
         loop {
             self.rest((invisible / 10).min(LONGEST_REST)).await;
@@ -69,7 +69,7 @@ impl Control {
 
     /// Never ends.
     pub async fn watch_jobs<T>(&self) -> T {
-        let (board, options) = (&self.board, &self.board.options);
+        let (job_queue, options) = (&self.job_queue, &self.job_queue.options);
         // What begins during a rest of this length does not fall due before its end, but for the jobs of a
         // repeated pop whose lease is nearly over. Those may be given back late, and never start.
         let longest = match options.policy {
@@ -90,7 +90,9 @@ impl Control {
                 let (cancelled_at, is_unsafe) = (state.cancelled().map(|(at, _)| *at), is_unsafe(&state));
                 drop(state);
                 match (cancelled_at, options.timeout) {
-                    (Some(at), _) if now >= at + stop_within => board.conclude(&mut board.state(), job, None),
+                    (Some(at), _) if now >= at + stop_within => {
+                        job_queue.conclude(&mut job_queue.state(), job, None)
+                    }
                     (None, Some(timeout)) if now - since >= timeout => {
                         job.cancel(Verdict::nack(format_args!("timed out after {timeout:?}")))
                     }
@@ -101,8 +103,8 @@ impl Control {
                 }
             }
 
-            let mut state = board.state();
-            board.give_back_stale(&mut state, now);
+            let mut state = job_queue.state();
+            job_queue.give_back_stale(&mut state, now);
             rest = state.next_start_by().map_or(rest, |start_by| rest.min(start_by - now));
         }
     }

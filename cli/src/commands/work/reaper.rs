@@ -7,13 +7,11 @@ use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
-    sync::{
-        Mutex, PoisonError,
-        mpsc::{self, RecvTimeoutError},
-    },
+    sync::mpsc::{self, RecvTimeoutError},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, getpid, kill_process_group, test_kill_process_group};
 
 /// How often a process group that is ending is looked for.
@@ -48,7 +46,7 @@ impl Reaper {
     /// The command's own process names its group before it runs, so at no moment is it unwatched.
     #[expect(unsafe_code)]
     pub fn watch(&self, command: &mut Command) -> io::Result<()> {
-        if self.process.lock().unwrap_or_else(PoisonError::into_inner).try_wait()?.is_some() {
+        if self.process.lock().try_wait()?.is_some() {
             return Err(io::Error::other("the process that cleans up after commands was killed"));
         }
         let pipe = self.pipe.try_clone()?;

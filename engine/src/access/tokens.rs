@@ -1,0 +1,104 @@
+//! The tokens that exist. No secret is stored: the server derives each from its token's row.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use popq_protocol::wire::{Code, Refusal, TokenInfo};
+
+use crate::{
+    planted::Bug,
+    rows::{Rows, StoreError, expiring, meta},
+};
+
+/// The name of the token in `admin.toml`, which is not in the store.
+pub const FIRST_TOKEN: &str = "admin";
+
+/// All tokens, as of some moment. Clones are cheap.
+#[derive(Clone, Default)]
+pub struct Tokens {
+    by_name: Arc<BTreeMap<String, Arc<TokenInfo>>>,
+    /// The epoch of their store. Passes are signed with it, so none from before a restore works after it.
+    pub epoch: u64,
+}
+
+/// The id of one dashboard link or session.
+#[derive(Clone, Copy, Debug)]
+pub struct PassId {
+    pub id: u128,
+    /// For how long at most the pass could still be shown.
+    pub lasts: Duration,
+}
+
+impl PassId {
+    /// Reads whether the pass has ended early, on a node that runs no engine. It blocks.
+    pub fn has_ended(self, rows: &Rows) -> Result<bool, StoreError> {
+        rows.has(&expiring::ended_pass(self.id))
+    }
+}
+
+impl Tokens {
+    pub fn new(epoch: u64, tokens: impl IntoIterator<Item = TokenInfo>) -> Self {
+        Self {
+            by_name: Arc::new(tokens.into_iter().map(|token| (token.name.clone(), token.into())).collect()),
+            epoch,
+        }
+    }
+
+    /// Reads the tokens of a store that no engine runs on. It blocks.
+    pub fn stored(rows: &Rows) -> Result<Self, StoreError> {
+        let tokens = rows.scan(meta::tokens(), 2 * popq_protocol::limits::MAX_TOKENS)?;
+        Ok(Self::new(
+            rows.get(&meta::state())?.unwrap_or_default().epoch,
+            tokens.into_iter().map(|(_, token)| token),
+        ))
+    }
+
+    /// The tokens in order of name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<TokenInfo>> {
+        self.by_name.values()
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<TokenInfo>> {
+        self.by_name.get(name)
+    }
+
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &Arc<TokenInfo>> {
+        self.iter().filter(|token| token.unconfirmed)
+    }
+
+    /// Refuses a token that is revoked. One that is unconfirmed is told to try again, so its workers wait.
+    pub fn check(&self, token: &TokenInfo) -> Result<(), Refusal> {
+        match self.named(&token.name).filter(|known| known.serial == token.serial) {
+            None if !Bug::ServesARevokedToken.is_planted() => {
+                Err(Refusal::new(Code::Unauthenticated, "this token has been revoked"))
+            }
+            Some(known) if known.unconfirmed => Err(Refusal::new(
+                Code::Unavailable,
+                "the broker was restored from a copy, and this token waits until an admin runs `popq token confirm`",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn has(&self, token: &TokenInfo) -> bool {
+        self.named(&token.name).is_some_and(|known| known.serial == token.serial)
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.by_name, &other.by_name)
+    }
+
+    /// Adds a token, or replaces the one of its name.
+    pub fn put(&mut self, rows: &mut Rows, token: TokenInfo) {
+        rows.put(meta::token(token.serial), &token);
+        Arc::make_mut(&mut self.by_name).insert(token.name.clone(), token.into());
+    }
+
+    /// Says whether there was such a token.
+    pub(crate) fn remove(&mut self, rows: &mut Rows, name: &str) -> bool {
+        let Some(serial) = self.named(name).map(|token| token.serial) else { return false };
+        rows.delete(meta::token(serial));
+        Arc::make_mut(&mut self.by_name).remove(name);
+        true
+    }
+}

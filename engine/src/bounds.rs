@@ -1,0 +1,49 @@
+//! How much work is done at a time. The simulator makes these small, so that short runs meet every bound.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    /// A commit takes no more commands but settles once those have added this much. Background work has
+    /// a share of the same size, so neither can keep the other out.
+    pub commit_bytes: usize,
+    /// How many rows of each queue on disk are kept in memory.
+    pub queue_rows: usize,
+    /// The most messages that one pop parks, skips and expires.
+    pub passed_per_pop: u32,
+    /// The most dead letters that one page looks at.
+    pub dead_page_letters: usize,
+    /// The most rows that one page of a search looks at.
+    pub search_page_rows: usize,
+    /// A page of a search ends with the message that brings what it has read to this size.
+    pub search_read_bytes: usize,
+    /// About the most keys and messages that one slice looks at after a limit per key was raised.
+    pub rescan_keys: usize,
+    /// The most dead letters that one slice moves to another topic.
+    pub forward_letters: usize,
+    /// About the size of the scheduled messages that one slice makes ready.
+    pub due_bytes: usize,
+    /// About the most rows that one slice of trimming reads and writes.
+    pub trim_rows: usize,
+    /// About the most messages that one slice looks ahead at.
+    pub look_ahead_messages: usize,
+    /// For how many slots of time the ends of ttls are kept in memory.
+    pub ttl_slots: u64,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self {
+            commit_bytes: 4 << 20,
+            queue_rows: 256,
+            passed_per_pop: 4096,
+            dead_page_letters: 1024,
+            search_page_rows: 16_384,
+            search_read_bytes: 8 << 20,
+            rescan_keys: 1024,
+            forward_letters: 256,
+            due_bytes: 1 << 20,
+            trim_rows: 8192,
+            look_ahead_messages: 8192,
+            ttl_slots: 1024,
+        }
+    }
+}

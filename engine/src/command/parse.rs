@@ -1,0 +1,326 @@
+//! Turning a call of the protocol into a command.
+
+use popq_protocol::{
+    DEFAULT_GROUP, Receipt, limits, quoted,
+    wire::{self, Code, Refusal, decide, request::Call, settlement},
+};
+
+use super::{
+    send::{SendLimits, due},
+    settings::{GroupPatch, TopicPatch},
+    types::{
+        Action, Chosen, Command, LetterAction, ListTopics, Permit, Pop, PutGroup, PutMode, PutTopic,
+        ResolveHeld, Settle, Stats,
+    },
+};
+use crate::{
+    access::FIRST_TOKEN,
+    group::{LeaseOutcome, LetterQuery, PopTerms, Settlement},
+    queues::Position,
+    rows::QueueId,
+    topic::Decision,
+    topics::GroupName,
+};
+
+impl Command {
+    /// Checks a call. For one that is served outside the engine, the command only checks the caller's rights.
+    pub fn parse(call: Call, max_body_bytes: usize, wall_ms: u64) -> Result<Self, Refusal> {
+        let sends = SendLimits::new(max_body_bytes, wall_ms);
+        Ok(Self(match call {
+            Call::Send(send) => {
+                SendLimits::check_count([&send].into_iter())?;
+                Action::Send(sends.parse(send)?)
+            }
+            Call::Pop(call) => Action::Pop(pop(call)?),
+            Call::Settle(call) => Action::Settle(settle(call, sends)?),
+            Call::AckLate(wire::AckLate { topic, group, ids }) => {
+                limits::at_most("the number of ids in one request", ids.len(), limits::MAX_DECISIONS)?;
+                Action::AckLate(group_or_default(topic, group)?, ids)
+            }
+            Call::Decide(call) => decide(call, sends.latest_now_ms)?,
+            Call::Ask(wire::Ask { topic, after_ms, max, topic_serial }) => {
+                limits::one_to(
+                    "the number of messages to resolve at once",
+                    max.into(),
+                    limits::MAX_DECISIONS as u64,
+                )?;
+                let (after, topic) = (limits::resolve_after(after_ms)?, topic_name(topic)?);
+                Action::ResolveHeld(ResolveHeld { topic, topic_serial, after, max: max as usize })
+            }
+            Call::Dead(call) => dead_letters(call)?,
+            Call::Seek(wire::Seek { topic, group, to }) => {
+                let to = to.ok_or_else(|| invalid("a seek must say where to"))?;
+                Action::Seek(group_name(topic, group)?, position(to))
+            }
+            Call::RetryNow(wire::RetryNow { topic, group }) => Action::RetryNow(group_name(topic, group)?),
+            Call::PutTopic(call) => Action::PutTopic(put_topic(*call)?.into()),
+            Call::PutGroup(call) => Action::PutGroup(put_group(call)?.into()),
+            Call::DeleteTopic(wire::DeleteTopic { topic }) => Action::DeleteTopic(topic_name(topic)?),
+            Call::DeleteGroup(wire::DeleteGroup { topic, group }) => {
+                Action::DeleteGroup(group_name(topic, group)?)
+            }
+            Call::ListTopics(wire::ListTopics { topic, prefix, after, max, dead_letter_topic }) => {
+                let max = if max == 0 { usize::MAX } else { max as usize };
+                Action::ListTopics(ListTopics { only: topic, prefix, after, max, dead_letter_topic })
+            }
+            Call::ListGroups(wire::ListGroups { topic }) => Action::ListGroups(topic_name(topic)?),
+            Call::Stats(wire::Stats { topic, group, after }) => {
+                group.iter().try_for_each(|group| limits::name("group", group))?;
+                Action::Stats(Stats {
+                    topic: topic.map(topic_name).transpose()?,
+                    group,
+                    after: after.unwrap_or_default(),
+                })
+            }
+            Call::Workers(wire::Workers { topic, group }) => Action::Workers(group_name(topic, group)?),
+            Call::Show(wire::Show { id }) => Action::Show(id),
+            Call::CreateToken(wire::CreateToken { name, rights: wanted }) => {
+                let rights = rights(wanted.unwrap_or_default())?;
+                Action::CreateToken(token_name(name)?, rights.into())
+            }
+            Call::ListTokens(_) => Action::ListTokens,
+            Call::ConfirmTokens(_) => Action::ConfirmTokens,
+            Call::RevokeToken(wire::RevokeToken { name }) => Action::RevokeToken(token_name(name)?),
+            Call::SignOut(_) => Action::SignOut,
+            call @ (Call::Find(_)
+            | Call::DeepKeys(_)
+            | Call::Backup(_)
+            | Call::Cluster(_)
+            | Call::SignIn(_)) => {
+                return Self::permit(&call);
+            }
+            call @ (Call::Hello(_) | Call::Ping(_)) => return Self::permit(&call),
+        }))
+    }
+
+    /// Gives the command that checks whether a caller may make a call which is served outside the engine.
+    pub fn permit(call: &Call) -> Result<Self, Refusal> {
+        Ok(Self(Action::Permit(match call {
+            Call::Find(find) => Permit::Read { topic: topic_name(find.topic.clone())?, group: None },
+            Call::DeepKeys(deep) => {
+                let GroupName { topic, group } = group_name(deep.topic.clone(), deep.group.clone())?;
+                Permit::Read { topic, group: Some(group) }
+            }
+            Call::Cluster(wire::Cluster { action: Some(wire::cluster::Action::Add(_)) }) => {
+                Permit::FirstToken
+            }
+            Call::Backup(_) | Call::Cluster(_) => Permit::Admin,
+            Call::SignIn(_) => Permit::AnyToken,
+            _ => return Err(invalid("that call has no place here")),
+        })))
+    }
+
+    /// Settles go before all other commands, so that a renewal is never revived while it waits its turn.
+    pub fn is_settle(&self) -> bool {
+        matches!(self.0, Action::Settle(_))
+    }
+
+    pub fn changes_settings(&self) -> bool {
+        matches!(
+            self.0,
+            Action::PutTopic(_) | Action::PutGroup(_) | Action::DeleteTopic(_) | Action::DeleteGroup(_)
+        )
+    }
+}
+
+/// Gives the queue with this number, of a topic that has `queues`.
+pub fn check_queue(queue: u32, queues: u32) -> Result<QueueId, Refusal> {
+    if queue >= queues {
+        let message = format!("there is no queue {queue}: the topic's queues are 0 to {}", queues - 1);
+        return Err(Refusal::new(Code::NotFound, message));
+    }
+    Ok(QueueId(queue as u16))
+}
+
+fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::new(Code::Invalid, message)
+}
+
+fn unsupported(message: &str) -> Refusal {
+    Refusal::new(Code::Unsupported, message)
+}
+
+fn topic_name(name: String) -> Result<String, Refusal> {
+    limits::name("topic", &name).map(|()| name)
+}
+
+fn group_name(topic: String, group: String) -> Result<GroupName, Refusal> {
+    let topic = topic_name(topic)?;
+    limits::name("group", &group).map(|()| GroupName { topic, group })
+}
+
+fn group_or_default(topic: String, group: Option<String>) -> Result<GroupName, Refusal> {
+    group_name(topic, group.unwrap_or_else(|| DEFAULT_GROUP.into()))
+}
+
+fn position(position: wire::Position) -> Position {
+    position.at_ms.map_or(Position::End, Position::AtMs)
+}
+
+fn pop(pop: wire::Pop) -> Result<Pop, Refusal> {
+    let wire::Pop {
+        topic,
+        group,
+        max,
+        invisible_ms,
+        wait_ms,
+        queue,
+        isolates,
+        group_serial,
+        must_exist,
+        defers_death,
+    } = pop;
+    limits::one_to("the number of messages in one pop", max.into(), limits::MAX_BATCH as u64)?;
+    limits::wait(wait_ms)?;
+    let terms =
+        PopTerms { max, invisible: invisible_ms.map(limits::invisible).transpose()?, isolates, defers_death };
+    Ok(Pop { group: group_or_default(topic, group)?, queue, terms, group_serial, must_exist })
+}
+
+fn settle(wire::Settle { settlements }: wire::Settle, limits: SendLimits) -> Result<Vec<Settle>, Refusal> {
+    let count = settlements.iter().map(|settlement| settlement.each_receipt().len()).sum();
+    limits::at_most("the number of receipts in one request", count, limits::MAX_BATCH)?;
+    SendLimits::check_count(settlements.iter().flat_map(|settlement| match &settlement.action {
+        Some(settlement::Action::Ack(ack)) => &ack.sends[..],
+        _ => &[],
+    }))?;
+    settlements.into_iter().map(|each| settlement(each, limits)).collect()
+}
+
+fn settlement(
+    wire::Settlement { receipts, action }: wire::Settlement,
+    send_limits: SendLimits,
+) -> Result<Settle, Refusal> {
+    use settlement::Action::{Ack, Extend, Nack, Reject, Release};
+    let (delay, kept) =
+        (|ms| limits::delay("the delay", ms), |error: &str| limits::kept_error(error).to_owned());
+    let mut sends = Vec::new();
+    let settlement = match action
+        .ok_or_else(|| unsupported("this broker does not know that way to settle"))?
+    {
+        Ack(ack) if ack.sends.is_empty() => Settlement::End(LeaseOutcome::Acked),
+        Ack(ack) if receipts.len() == Receipt::BYTES => {
+            sends = ack.sends.into_iter().map(|send| send_limits.parse(send)).collect::<Result<_, _>>()?;
+            Settlement::End(LeaseOutcome::AckedWithSends)
+        }
+        Ack(_) => return Err(invalid("an ack that carries sends has exactly one receipt")),
+        Release(release) => Settlement::End(LeaseOutcome::Released { delay: delay(release.delay_ms)? }),
+        Nack(nack) => Settlement::End(LeaseOutcome::Nacked {
+            delay: nack.delay_ms.map(delay).transpose()?,
+            error: kept(&nack.error),
+        }),
+        Reject(reject) => Settlement::End(LeaseOutcome::Rejected { error: kept(&reject.error) }),
+        Extend(extend) => {
+            Settlement::Extend { invisible: limits::invisible(extend.invisible_ms)?, starts: extend.start }
+        }
+    };
+    if let bytes @ 1.. = receipts.len() % Receipt::BYTES {
+        return Err(invalid(format!("malformed receipt: it has {bytes} bytes, not {}", Receipt::BYTES)));
+    }
+    Ok(Settle { receipts, settlement, sends })
+}
+
+fn decide(wire::Decide { ids, of_key, action }: wire::Decide, latest_now_ms: u64) -> Result<Action, Refusal> {
+    let decision = match action.ok_or_else(|| unsupported("this broker does not know that decision"))? {
+        decide::Action::Cancel(wire::Cancel { unless_committed }) => Decision::Cancel { unless_committed },
+        decide::Action::Commit(_) => Decision::Commit,
+        decide::Action::Reschedule(when) => {
+            limits::due(&when, latest_now_ms)?;
+            Decision::Reschedule(due(when))
+        }
+    };
+    limits::at_most("the number of ids in one request", ids.len(), limits::MAX_DECISIONS)?;
+    let chosen = match of_key {
+        None => Chosen::Ids(ids),
+        Some(wire::OfKey { topic, key, start }) if ids.is_empty() => {
+            limits::at_most("the key's size in bytes", key.len(), limits::MAX_LABEL_BYTES)?;
+            Chosen::WithKey { topic: topic_name(topic)?, key, start }
+        }
+        Some(_) => return Err(invalid("give either ids or a key, not both")),
+    };
+    Ok(Action::Decide(decision, chosen))
+}
+
+fn dead_letters(dead: wire::Dead) -> Result<Action, Refusal> {
+    let wire::Dead { topic, group, action, ids, error, key, since_ms, until_ms, max, cursor, as_of } = dead;
+    let action = match wire::DeadAction::try_from(action) {
+        Ok(wire::DeadAction::List) => LetterAction::List,
+        Ok(wire::DeadAction::ListBriefly) => LetterAction::ListBriefly,
+        Ok(wire::DeadAction::Redrive) => LetterAction::Redrive,
+        Ok(wire::DeadAction::Purge) => LetterAction::Purge,
+        Err(_) => return Err(unsupported("this broker cannot do that with dead letters")),
+    };
+    limits::one_to("the number of dead letters on one page", max.into(), limits::MAX_BATCH as u64)?;
+    limits::at_most("the number of ids in one request", ids.len(), limits::MAX_BATCH)?;
+    let query = LetterQuery {
+        ids: ids.into_iter().collect(),
+        error,
+        key,
+        died_ms: since_ms.unwrap_or(0)..until_ms.unwrap_or(u64::MAX),
+        as_of,
+        cursor: cursor.map(|cursor| cursor.start..cursor.end),
+        max: max as usize,
+    };
+    Ok(Action::DeadLetters(group_or_default(topic, group)?, action, query.into()))
+}
+
+fn put_mode(mode: wire::PutMode) -> PutMode {
+    match mode {
+        wire::PutMode::Create => PutMode::Create,
+        wire::PutMode::Set => PutMode::Set,
+        wire::PutMode::Declare => PutMode::Declare,
+        wire::PutMode::Adopt => PutMode::Adopt,
+    }
+}
+
+fn put_topic(put: wire::PutTopic) -> Result<PutTopic, Refusal> {
+    let (mode, topic) = (put_mode(put.mode()), topic_name(put.topic)?);
+    let default_group = put.default_group.map(|wanted| GroupPatch::parse(&topic, wanted)).transpose()?;
+    Ok(PutTopic { topic, mode, patch: TopicPatch::parse(put.settings.unwrap_or_default())?, default_group })
+}
+
+fn put_group(put: wire::PutGroup) -> Result<PutGroup, Refusal> {
+    let mode = put_mode(put.mode());
+    match mode {
+        PutMode::Set if put.from.is_some() => {
+            return Err(invalid("`from` is for a new group; seek to move one that exists"));
+        }
+        PutMode::Adopt => return Err(invalid("only a topic can be adopted")),
+        _ => {}
+    }
+    let group = group_name(put.topic, put.group)?;
+    let patch = GroupPatch::parse(&group.topic, put.settings.unwrap_or_default())?;
+    Ok(PutGroup { group, mode, patch, from: put.from.map_or(Position::AtMs(0), position) })
+}
+
+fn token_name(name: String) -> Result<String, Refusal> {
+    if name == FIRST_TOKEN {
+        return Err(invalid(
+            "\"admin\" is the token in admin.toml; to replace it, delete identity/admin.token in the data folder and restart the broker",
+        ));
+    }
+    limits::name("token", &name).map(|()| name)
+}
+
+/// Puts the patterns in order, so that the same rights are equal.
+fn rights(mut rights: wire::Rights) -> Result<wire::Rights, Refusal> {
+    let lists = [&mut rights.send, &mut rights.pop, &mut rights.manage, &mut rights.monitor];
+    let count = lists.iter().map(|patterns| patterns.len()).sum();
+    limits::at_most("the number of patterns in one token", count, limits::MAX_PATTERNS)?;
+    for patterns in lists {
+        if let Some(bad) =
+            patterns.iter().find(|pattern| limits::name("", &pattern.replace('*', "_")).is_err())
+        {
+            return Err(invalid(format!(
+                "the pattern {} is not a topic's name in which * stands for anything",
+                quoted(bad)
+            )));
+        }
+        patterns.sort();
+        patterns.dedup();
+    }
+    if count == 0 && !rights.admin {
+        return Err(invalid("a token needs a right: send, pop, manage, monitor or admin"));
+    }
+    Ok(rights)
+}

@@ -1,0 +1,81 @@
+//! Checking the messages of a send.
+
+use popq_protocol::{
+    limits,
+    wire::{self, Code, Refusal, due::When},
+};
+
+use super::types::Send;
+use crate::{
+    rows::Labels,
+    time::Due,
+    topic::{Batch, Envelope, Timing},
+};
+
+/// A client checks a due time against its own clock, and what it lets through must not fail the
+/// calls that share its request.
+const CLOCK_SLACK_MS: u64 = 24 * 3600 * 1000;
+
+/// The properties that say where a dead letter that was moved has come from. Only the broker sets them.
+pub mod origin {
+    /// They are taken off all that a client sends, and not refused, so that a worker can pass a letter on.
+    pub const PREFIX: &str = "popq.dead.";
+    pub const TOPIC: &str = "popq.dead.topic";
+    pub const ERROR: &str = "popq.dead.error";
+    /// This property and the next stay as they are if the message moves again.
+    pub const ID: &str = "popq.dead.id";
+    pub const SENT_AT_MS: &str = "popq.dead.sent_at_ms";
+}
+
+#[derive(Clone, Copy)]
+pub struct SendLimits {
+    max_body_bytes: usize,
+    /// The latest that a client's clock is taken to say.
+    pub latest_now_ms: u64,
+}
+
+impl SendLimits {
+    pub fn new(max_body_bytes: usize, wall_ms: u64) -> Self {
+        Self { max_body_bytes, latest_now_ms: wall_ms + CLOCK_SLACK_MS }
+    }
+
+    /// Checks the number of messages in all the sends of one request.
+    pub fn check_count<'a>(sends: impl Iterator<Item = &'a wire::Send>) -> Result<(), Refusal> {
+        let count = sends.map(|send| send.batch().count()).sum();
+        limits::at_most("the number of messages in one request", count, limits::MAX_BATCH)
+    }
+
+    pub fn parse(self, wire::Send { topic, messages }: wire::Send) -> Result<Send, Refusal> {
+        let mut batch = messages.unwrap_or_default();
+        batch.check()?;
+        for labels in &mut batch.labels {
+            labels.properties.retain(|name, _| !name.starts_with(origin::PREFIX));
+        }
+        limits::messages(batch.iter(), self.max_body_bytes, self.latest_now_ms)?;
+        if batch.checksums.is_empty() {
+            batch.checksums = batch.iter().map(|message| message.body_checksum()).collect();
+        } else if let Some(index) = batch.iter().position(|message| !message.is_intact()) {
+            let message = format!("the body of message {} does not match its checksum", index + 1);
+            return Err(Refusal::new(Code::Invalid, message));
+        }
+        limits::name("topic", &topic)?;
+        let envelopes = batch.labels.into_iter().map(envelope).collect();
+        Ok(Send { topic, batch: Batch::new(batch.bodies, batch.sizes, batch.checksums, envelopes) })
+    }
+}
+
+fn envelope(message: wire::Message) -> Envelope {
+    let wire::Message { key, tag, properties, priority, ttl_ms, dedup_id, due: when, hold, .. } = message;
+    let timing = Timing { due: when.map(due), is_held: hold };
+    Envelope { labels: Labels { key, tag, properties, ttl_ms, dedup_id }, priority: priority as u8, timing }
+}
+
+/// Converts a due time that has passed [`limits::due`].
+pub fn due(due: wire::Due) -> Due {
+    match due.when {
+        Some(When::DelayMs(ms)) => Due::AfterMs(ms),
+        Some(When::AtMs(ms)) => Due::AtMs(ms),
+        Some(When::InLineMs(ms)) => Due::InLineAfterMs(ms),
+        None => Due::AfterMs(0),
+    }
+}

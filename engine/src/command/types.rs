@@ -1,0 +1,180 @@
+//! What the engine can be asked to do.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use popq_protocol::{Receipt, wire::Rights};
+
+use super::settings::{GroupPatch, TopicPatch};
+use crate::{
+    access::Caller,
+    group::{LetterQuery, PopTerms, Settlement},
+    queues::Position,
+    rows::RequestId,
+    topic::{Batch, Decision},
+    topics::GroupName,
+    transaction::WaiterId,
+};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub command: Command,
+    /// Without an id, a repeat of the request takes effect again.
+    pub id: Option<RequestId>,
+    /// Whom to wake, if the command is a pop that may wait.
+    pub waiter: Option<WaiterId>,
+    pub caller: Caller,
+}
+
+/// Only [`Command::parse`] and [`Command::permit`] make one.
+#[derive(Clone, Debug)]
+pub struct Command(pub(crate) Action);
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Send(Send),
+    Pop(Pop),
+    Settle(Vec<Settle>),
+    AckLate(GroupName, Vec<u64>),
+    /// Cancels, commits or reschedules deferred messages.
+    Decide(Decision, Chosen),
+    ResolveHeld(ResolveHeld),
+    DeadLetters(GroupName, LetterAction, Box<LetterQuery>),
+    Seek(GroupName, Position),
+    RetryNow(GroupName),
+    PutTopic(Box<PutTopic>),
+    PutGroup(Box<PutGroup>),
+    DeleteTopic(String),
+    DeleteGroup(GroupName),
+    ListTopics(ListTopics),
+    ListGroups(String),
+    Stats(Stats),
+    Workers(GroupName),
+    Show(u64),
+    CreateToken(String, Box<Rights>),
+    ListTokens,
+    ConfirmTokens,
+    RevokeToken(String),
+    SignOut,
+    Permit(Permit),
+}
+
+/// What a caller needs for a call that is served outside the engine. The engine only checks that.
+#[derive(Clone, Debug)]
+pub enum Permit {
+    AnyToken,
+    Admin,
+    /// Revoking a token that had been given the cluster's keys would end nothing, so only the first may add a node.
+    FirstToken,
+    /// The right to read the messages of a topic, which must exist, as must the group if one is named.
+    Read {
+        topic: String,
+        group: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Send {
+    pub topic: String,
+    pub batch: Batch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pop {
+    pub group: GroupName,
+    pub queue: Option<u32>,
+    pub terms: PopTerms,
+    /// The number of the group that the client has popped before. No other group of that name will do.
+    pub group_serial: Option<u64>,
+    /// Whether the pop must make neither its topic nor its group.
+    pub must_exist: bool,
+}
+
+/// One settlement, for any number of receipts.
+#[derive(Clone, Debug)]
+pub struct Settle {
+    pub(super) receipts: Bytes,
+    pub settlement: Settlement,
+    /// These are sent if, and only if, the ack ends the lease.
+    pub sends: Vec<Send>,
+}
+
+impl Settle {
+    pub fn receipts(&self) -> impl Iterator<Item = Receipt> {
+        self.receipts.chunks(Receipt::BYTES).filter_map(Receipt::from_wire)
+    }
+}
+
+/// Which deferred messages a decision is for.
+#[derive(Clone, Debug)]
+pub enum Chosen {
+    Ids(Vec<u64>),
+    WithKey { topic: String, key: String, start: u64 },
+}
+
+#[derive(Clone, Debug)]
+pub struct ResolveHeld {
+    pub topic: String,
+    /// The number of the topic that the resolver has asked about before.
+    pub topic_serial: Option<u64>,
+    pub after: Duration,
+    pub max: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LetterAction {
+    List,
+    /// Lists the letters without their messages.
+    ListBriefly,
+    Redrive,
+    Purge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PutMode {
+    /// Makes what is missing, and refuses what exists with other settings.
+    Create,
+    /// Changes what exists.
+    Set,
+    /// Makes or changes.
+    Declare,
+    /// Changes a topic that has never had a group.
+    Adopt,
+}
+
+#[derive(Clone, Debug)]
+pub struct PutTopic {
+    pub topic: String,
+    pub mode: PutMode,
+    pub patch: TopicPatch,
+    /// The topic's group `default` is declared with these settings, in the same commit.
+    pub default_group: Option<GroupPatch>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PutGroup {
+    pub group: GroupName,
+    pub mode: PutMode,
+    pub patch: GroupPatch,
+    /// Where the group starts, if it is new.
+    pub from: Position,
+}
+
+#[derive(Clone, Debug)]
+pub struct ListTopics {
+    /// A topic that is asked for by name is listed with its notes.
+    pub only: Option<String>,
+    pub prefix: String,
+    pub after: String,
+    pub max: usize,
+    /// If this is set, a topic is listed only if its group `default` moves dead letters there.
+    pub dead_letter_topic: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stats {
+    pub topic: Option<String>,
+    pub group: Option<String>,
+    /// Where the page before has ended.
+    pub after: String,
+}

@@ -1,0 +1,231 @@
+//! A group's messages that are neither leased nor finished, and how they move between the places where they wait.
+//!
+//! A message is ahead of its cursor, returned, retrying, parked behind its key, or redriven. The backlog keeps
+//! the rows of those places in step.
+
+use std::sync::Arc;
+
+use super::{
+    cursors::Cursors,
+    keys::{KeyState, Keys},
+    look_ahead::LOOK_WITHIN,
+    retries::Retries,
+};
+use crate::{
+    queues::Queues,
+    rows::{
+        GroupId, OffsetRange, PartitionId, QueueId, RowQueue, Rows, StoreError,
+        chunks::Chunk,
+        meta::{CursorRow, GroupCounts},
+        settings::PerKey,
+        waiting::{self, Parked, Redrive, TtlDeadline, WaitReason},
+    },
+    time::Tick,
+    transaction::{Task, Transaction},
+};
+
+pub struct Backlog {
+    group: GroupId,
+    pub cursors: Cursors,
+    pub retries: Retries,
+    pub keys: Keys,
+    /// The ends of the ttls of parked, freed and redriven messages, so that each expires on time wherever
+    /// it waits. Messages ahead of a cursor are counted by its look-ahead.
+    ttls: RowQueue<TtlDeadline>,
+}
+
+/// The first ready messages of one partition, as far as they lie together in one chunk.
+pub struct Front {
+    pub range: OffsetRange,
+    pub chunk: Arc<Chunk>,
+    /// This is set if the front is a redriven message.
+    pub redrive: Option<Redrive>,
+    /// The sequence of the first redriven message, if that is behind these.
+    pub interrupted_at: u64,
+    /// Whether the group has never examined these messages.
+    pub is_new: bool,
+}
+
+impl Front {
+    /// Within a priority, messages are popped in the order of their sequences.
+    pub fn sequence(&self, offset: u64) -> u64 {
+        self.redrive.map_or_else(|| self.chunk.entry(offset).sequence, |redrive| redrive.sequence)
+    }
+
+    pub fn ready_at_ms(&self, offset: u64) -> u64 {
+        self.redrive.map_or_else(|| self.chunk.entry(offset).ready_at_ms, |redrive| redrive.at_ms)
+    }
+}
+
+impl Backlog {
+    pub fn restore(
+        tx: &mut Transaction,
+        group: GroupId,
+        per_key: PerKey,
+        counts: &GroupCounts,
+        cursors: Vec<(PartitionId, CursorRow)>,
+    ) -> Self {
+        Self {
+            group,
+            cursors: Cursors::restore(group, cursors, counts.retrying > 0 || counts.blocked > 0),
+            retries: Retries::restore(tx, group, counts),
+            keys: Keys::restore(tx, group, per_key, counts),
+            ttls: RowQueue::stored(waiting::ttl_deadlines(group)),
+        }
+    }
+
+    pub fn group(&self) -> GroupId {
+        self.group
+    }
+
+    /// How many messages a pop could examine in one queue, or in all. Some it may then pass over.
+    pub fn ready(&self, queues: &Queues, only: Option<QueueId>) -> u64 {
+        queues.partitions(only).map(|(partition, end)| self.cursors.ready(partition, end)).sum()
+    }
+
+    pub fn front(
+        &self,
+        queues: &Queues,
+        tx: &mut Transaction,
+        partition: PartitionId,
+    ) -> Result<Option<Front>, StoreError> {
+        let redrive = self.cursors.first_redriven(&tx.rows, partition)?;
+        let interrupted_at = redrive.map_or(u64::MAX, |redrive| redrive.sequence);
+        if let Some(range) = self.cursors.first(&tx.rows, partition, queues.offsets(partition).end)? {
+            let chunk = queues.chunk_for(tx, self.group, range)?;
+            if chunk.entry(range.offset).sequence < interrupted_at {
+                let range = range.first((range.end().min(chunk.id.end) - range.offset) as u32);
+                let is_new = range.offset >= self.cursors.offset(partition);
+                return Ok(Some(Front { range, chunk, redrive: None, interrupted_at, is_new }));
+            }
+        }
+        let Some(Redrive { place: range, .. }) = redrive else { return Ok(None) };
+        let chunk = queues.chunk_for(tx, self.group, range)?;
+        Ok(Some(Front { range, chunk, redrive, interrupted_at: u64::MAX, is_new: false }))
+    }
+
+    /// Makes messages that the group has examined ready again, in their old places.
+    pub fn give_back(&mut self, rows: &mut Rows, mut ranges: Vec<OffsetRange>) {
+        ranges.sort_unstable_by_key(|range| (range.partition(), range.offset));
+        OffsetRange::joined(ranges).into_iter().for_each(|range| self.cursors.give_back(rows, range));
+    }
+
+    pub fn retry_at(&mut self, tx: &mut Transaction, place: OffsetRange, due: Tick, error: &str) {
+        let wait = self.retries.add(tx, place, due, error);
+        self.cursors.set_wait(&mut tx.rows, place, wait);
+    }
+
+    /// Makes up to `most` retries ready that are due, and says how many.
+    pub fn ready_retries(&mut self, tx: &mut Transaction, most: usize) -> Result<usize, StoreError> {
+        let mut due = Vec::new();
+        let outcome = self.retries.take_due(tx, most, &mut due).map(|()| due.len());
+        due.iter().for_each(|&place| self.cursors.clear_wait(&mut tx.rows, place));
+        self.give_back(&mut tx.rows, due);
+        outcome
+    }
+
+    pub fn park(&mut self, rows: &mut Rows, state: &mut KeyState, parked: Parked) {
+        self.keys.park(rows, state, parked);
+        self.cursors.set_wait(rows, parked.place, WaitReason::Parked.into());
+    }
+
+    /// Puts the messages that their keys have freed back where they were taken from, and gives their partitions.
+    pub fn ready_freed(&mut self, rows: &mut Rows) -> Vec<PartitionId> {
+        let (freed, mut returned) = (self.keys.take_freed(), Vec::new());
+        for &Parked { place, sequence, redriven_at_ms } in &freed {
+            match redriven_at_ms {
+                Some(at_ms) => self.cursors.redrive(rows, Redrive { place, sequence, at_ms }),
+                None => {
+                    self.cursors.clear_wait(rows, place);
+                    returned.push(place);
+                }
+            }
+        }
+        self.give_back(rows, returned);
+        freed.iter().map(|freed| freed.place.partition()).collect()
+    }
+
+    /// Removes a message ahead of its turn, if it is returned, retrying, parked or redriven, and `is_wanted` as
+    /// it is there. Says whether it was. `sequence` finds it among the parked and the redriven.
+    pub fn take_waiting(
+        &mut self,
+        tx: &mut Transaction,
+        place: OffsetRange,
+        key: Option<&[u8]>,
+        sequence: u64,
+        is_wanted: impl Fn(&OffsetRange) -> bool,
+    ) -> Result<bool, StoreError> {
+        let rows = &mut tx.rows;
+        let mut state = key.map(|key| self.keys.state(rows, key)).transpose()?;
+        let wait = self.cursors.wait(rows, place)?;
+        let taken = match (wait.map(|wait| (wait.reason(), wait)), &mut state) {
+            (None, _) => {
+                let range = self.cursors.returned_with(rows, place)?.filter(is_wanted);
+                range.inspect(|&range| self.cursors.take_returned(rows, range, place.offset))
+            }
+            (Some((WaitReason::Retrying, wait)), _) => {
+                let retry = self.retries.get(rows, place, wait)?.filter(|retry| is_wanted(&retry.place));
+                retry.inspect(|retry| self.retries.remove(rows, retry)).map(|retry| retry.place)
+            }
+            (Some((WaitReason::Parked, _)), None) => None,
+            (Some((WaitReason::Parked, _)), Some(state)) => {
+                let parked = self.keys.get_parked(rows, state, place.priority, sequence)?;
+                let parked = parked.filter(|parked| is_wanted(&parked.place));
+                parked
+                    .inspect(|&parked| self.keys.remove_parked(rows, state, parked))
+                    .map(|parked| parked.place)
+            }
+            (Some((WaitReason::Redriven, _)), _) => {
+                let redrive = rows.get(&waiting::redrive(self.group, place.partition(), sequence))?;
+                let redrive = redrive.filter(|redrive| is_wanted(&redrive.place));
+                redrive
+                    .inspect(|&redrive| self.cursors.take_redriven(rows, redrive))
+                    .map(|redrive| redrive.place)
+            }
+        };
+        let Some(taken) = taken else { return Ok(false) };
+        if wait.is_some() {
+            self.cursors.clear_wait(rows, place);
+        }
+        if let Some(mut state) = state {
+            state.end_claim(taken);
+            self.keys.store(tx, state);
+            self.ready_freed(&mut tx.rows);
+        }
+        Ok(true)
+    }
+
+    /// Whether the message is still to be examined, or waits anywhere.
+    pub fn has(&self, rows: &Rows, place: OffsetRange) -> Result<bool, StoreError> {
+        Ok(self.cursors.wait(rows, place)?.is_some() || self.cursors.next_attempt(rows, place)?.is_some())
+    }
+
+    /// Forgets all retries, keys, redrives and ttls. The caller has moved every cursor.
+    pub fn clear(&mut self, tx: &mut Transaction) {
+        tx.rows.note_freed(64 * (self.keys.parked() + self.retries.count()));
+        self.retries.clear(tx);
+        self.keys.clear(&mut tx.rows);
+        tx.rows.delete_range(waiting::all_redrives(self.group));
+        tx.rows.delete_range(waiting::ttl_deadlines(self.group));
+        self.ttls = RowQueue::default();
+    }
+}
+
+/// The ttls of messages that wait.
+impl Backlog {
+    pub fn expire_at(&mut self, tx: &mut Transaction, place: OffsetRange, sequence: u64, at_ms: u64) {
+        let deadline =
+            TtlDeadline { place: OffsetRange::new(place.partition(), place.offset, 1), sequence, at_ms };
+        self.ttls.push(&mut tx.rows, waiting::ttl_deadline(self.group, at_ms, place), deadline);
+        tx.deadlines.no_later_than(Task::LookAhead, self.group, tx.now.tick + LOOK_WITHIN);
+    }
+
+    /// The message is leased, or has ended another way.
+    pub fn cancel_ttl(&mut self, rows: &mut Rows, place: OffsetRange, at_ms: u64) {
+        self.ttls.remove(rows, waiting::ttl_deadline(self.group, at_ms, place));
+    }
+
+    pub fn first_ttl(&mut self, rows: &Rows) -> Result<Option<TtlDeadline>, StoreError> {
+        Ok(self.ttls.first(rows)?.copied())
+    }
+}

@@ -1,0 +1,390 @@
+//! Where a group is in each partition.
+//!
+//! A cursor has the messages from its offset on, and before them those that came back. Those are kept by
+//! reference, as ranges of offsets. So are redriven messages, which have sequences of their own.
+//! A group has no cursor for a partition until it takes something from it.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use super::look_ahead::LookAhead;
+use crate::rows::{
+    GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError,
+    meta::{self, CursorRow, PastSeek, UncountedSeek},
+    waiting::{self, Redrive, Wait, WaitReason},
+};
+
+/// `show` can explain this many of the latest seeks.
+const SEEKS_KEPT: usize = 8;
+
+pub struct Cursors {
+    group: GroupId,
+    by_partition: BTreeMap<PartitionId, Cursor>,
+    unsaved: BTreeSet<PartitionId>,
+    /// The partitions whose last seek has rows left to count.
+    uncounted: BTreeSet<PartitionId>,
+    /// The partitions whose look-ahead has counted something.
+    tallied: BTreeSet<PartitionId>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    row: CursorRow,
+    returned: RowQueue<OffsetRange>,
+    redriven: RowQueue<Redrive>,
+    /// No message before this offset has a [`Wait`], so a scan from here crosses few tombstones.
+    waits_from: Cell<Option<u64>>,
+    look_ahead: LookAhead,
+}
+
+/// What a seek must know of one partition before it changes anything.
+pub struct SeekPlan {
+    pub partition: PartitionId,
+    /// The offset of the first message that is not finished.
+    pub unfinished: u64,
+    pub partition_start: u64,
+    pub to: u64,
+    /// The unfinished messages before `to` that have no row to be counted by.
+    pub passed: [Range<u64>; 2],
+}
+
+impl Cursor {
+    /// Rows for offsets before this were passed over by a seek, and say nothing about their messages.
+    fn floor(&self) -> u64 {
+        self.row.uncounted.as_ref().map_or(0, |seek| seek.to)
+    }
+}
+
+/// Loading and saving.
+impl Cursors {
+    /// `has_waits` says whether any of the group's messages is retrying or parked.
+    pub fn restore(group: GroupId, rows: Vec<(PartitionId, CursorRow)>, has_waits: bool) -> Self {
+        let (by_partition, unsaved, uncounted, tallied) = Default::default();
+        let mut cursors = Self { group, by_partition, unsaved, uncounted, tallied };
+        for (partition, row) in rows {
+            cursors.uncounted.extend(row.uncounted.as_ref().map(|_| partition));
+            cursors.tallied.extend(row.tally.map(|_| partition));
+            let mut cursor = Cursor { look_ahead: LookAhead::restore(row.tally), row, ..Default::default() };
+            cursor.waits_from.set((has_waits || cursor.row.redriven > 0).then(|| cursor.floor()));
+            if cursor.row.returned > 0 {
+                let from = cursor.floor().min(u64::MAX - 1);
+                cursor.returned = RowQueue::stored(waiting::returned_in(group, partition, from..u64::MAX));
+            }
+            if cursor.row.redriven > 0 {
+                cursor.redriven = RowQueue::stored(waiting::redrives(group, partition));
+            }
+            cursors.by_partition.insert(partition, cursor);
+        }
+        cursors
+    }
+
+    pub fn save(&mut self, rows: &mut Rows) {
+        for partition in std::mem::take(&mut self.unsaved) {
+            if let Some(cursor) = self.by_partition.get_mut(&partition) {
+                cursor.row.tally = cursor.look_ahead.tally();
+                rows.put(meta::cursor(self.group, partition), &cursor.row);
+            }
+        }
+    }
+
+    /// Every change of a cursor's row goes through here.
+    fn edit(&mut self, partition: PartitionId) -> &mut Cursor {
+        self.unsaved.insert(partition);
+        self.by_partition.entry(partition).or_default()
+    }
+}
+
+/// What is ready.
+impl Cursors {
+    /// The partitions for which the group has a cursor.
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = PartitionId> {
+        self.by_partition.keys().copied()
+    }
+
+    pub fn has(&self, partition: PartitionId) -> bool {
+        self.by_partition.contains_key(&partition)
+    }
+
+    /// The first offset that the group has never examined.
+    pub fn offset(&self, partition: PartitionId) -> u64 {
+        self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.offset)
+    }
+
+    /// How many messages a pop could examine in a partition that ends at `end`.
+    pub fn ready(&self, partition: PartitionId, end: u64) -> u64 {
+        let ready = |Cursor { row, .. }: &Cursor| end - row.offset + row.returned + row.redriven;
+        self.by_partition.get(&partition).map_or(end, ready)
+    }
+
+    /// Reads the first returned and redriven messages into memory, from where they can be taken.
+    pub fn prefetch(&mut self, rows: &Rows, partition: PartitionId) -> Result<(), StoreError> {
+        if let Some(cursor) = self.by_partition.get_mut(&partition) {
+            cursor.redriven.first(rows)?;
+            if cursor.row.returned > 0 {
+                cursor.returned.first(rows)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the oldest ready messages of a partition that ends at `end`, redriven ones aside.
+    pub fn first(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        end: u64,
+    ) -> Result<Option<OffsetRange>, StoreError> {
+        let cursor = self.by_partition.get(&partition);
+        if let Some(cursor) = cursor.filter(|cursor| cursor.row.returned > 0) {
+            let missing =
+                || StoreError::Damaged(format!("{} returned messages have no rows", cursor.row.returned));
+            return cursor.returned.peek(rows)?.ok_or_else(missing).map(Some);
+        }
+        let offset = cursor.map_or(0, |cursor| cursor.row.offset);
+        let count = u32::try_from(end - offset).unwrap_or(u32::MAX);
+        Ok((count > 0).then_some(OffsetRange {
+            attempt: 1,
+            is_fresh: true,
+            ..OffsetRange::new(partition, offset, count)
+        }))
+    }
+
+    /// Removes the first `count` messages of what [`first`](Self::first) has given since a [prefetch](Self::prefetch).
+    pub fn take_first(&mut self, rows: &mut Rows, partition: PartitionId, count: u32) {
+        let cursor = self.edit(partition);
+        match cursor.returned.pop_first(rows) {
+            Some(range) => {
+                cursor.row.returned -= u64::from(range.count);
+                if count < range.count {
+                    self.give_back(rows, range.after(count));
+                }
+            }
+            None => cursor.row.offset += u64::from(count),
+        }
+    }
+
+    /// Makes examined messages ready again, in their old place.
+    pub fn give_back(&mut self, rows: &mut Rows, range: OffsetRange) {
+        let (key, cursor) = (waiting::returned(self.group, range), self.edit(range.partition()));
+        debug_assert!(range.end() <= cursor.row.offset);
+        cursor.returned.push(rows, key, range);
+        cursor.row.returned += u64::from(range.count);
+    }
+
+    /// Gives the range in which the message has come back.
+    pub fn returned_with(&self, rows: &Rows, place: OffsetRange) -> Result<Option<OffsetRange>, StoreError> {
+        let partition = place.partition();
+        let Some(cursor) = self.by_partition.get(&partition).filter(|cursor| cursor.row.returned > 0) else {
+            return Ok(None);
+        };
+        let returned = rows.first(waiting::returned_in(
+            self.group,
+            partition,
+            place.offset.max(cursor.floor())..u64::MAX,
+        ))?;
+        Ok(returned.filter(|range| range.offset <= place.offset))
+    }
+
+    /// Takes one message out of the range that [`returned_with`](Self::returned_with) has just given.
+    pub fn take_returned(&mut self, rows: &mut Rows, range: OffsetRange, offset: u64) {
+        let (key, cursor) = (waiting::returned(self.group, range), self.edit(range.partition()));
+        cursor.returned.remove(rows, key);
+        cursor.row.returned -= u64::from(range.count);
+        let before = range.first((offset - range.offset) as u32);
+        for rest in [before, range.after(before.count + 1)].into_iter().filter(|rest| rest.count > 0) {
+            self.give_back(rows, rest);
+        }
+    }
+
+    /// Gives the attempt that comes next, if the message is still to be examined or has come back.
+    pub fn next_attempt(&self, rows: &Rows, place: OffsetRange) -> Result<Option<u32>, StoreError> {
+        if place.offset >= self.offset(place.partition()) {
+            return Ok(Some(1));
+        }
+        Ok(self.returned_with(rows, place)?.map(|range| range.attempt))
+    }
+
+    /// Gives the first `most` ranges of each kind that are ready again: returned and redriven ones.
+    pub fn ready_again(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        most: usize,
+    ) -> Result<Vec<OffsetRange>, StoreError> {
+        let Some(cursor) = self.by_partition.get(&partition) else { return Ok(Vec::new()) };
+        let returned = waiting::returned_in(self.group, partition, cursor.floor()..u64::MAX);
+        let returned = rows.scan(returned, most.min(cursor.row.returned as usize))?;
+        let redriven =
+            rows.scan(waiting::redrives(self.group, partition), most.min(cursor.row.redriven as usize))?;
+        let redriven = redriven.into_iter().map(|(_, redrive)| redrive.place);
+        Ok(returned.into_iter().map(|(_, range)| range).chain(redriven).collect())
+    }
+}
+
+/// Redriven messages.
+impl Cursors {
+    pub fn redrive(&mut self, rows: &mut Rows, redrive: Redrive) {
+        let partition = redrive.place.partition();
+        let (key, cursor) = (waiting::redrive(self.group, partition, redrive.sequence), self.edit(partition));
+        cursor.redriven.push(rows, key, redrive);
+        cursor.row.redriven += 1;
+        self.set_wait(rows, redrive.place, WaitReason::Redriven.into());
+    }
+
+    pub fn first_redriven(&self, rows: &Rows, partition: PartitionId) -> Result<Option<Redrive>, StoreError> {
+        self.by_partition.get(&partition).map_or(Ok(None), |cursor| cursor.redriven.peek(rows))
+    }
+
+    /// Removes a redriven message. It keeps its [`Wait`], which may by now say that it is parked.
+    pub fn take_redriven(&mut self, rows: &mut Rows, redrive: Redrive) {
+        let partition = redrive.place.partition();
+        let (key, cursor) = (waiting::redrive(self.group, partition, redrive.sequence), self.edit(partition));
+        cursor.redriven.remove(rows, key);
+        cursor.row.redriven -= 1;
+    }
+}
+
+/// Messages that wait elsewhere.
+impl Cursors {
+    pub fn set_wait(&mut self, rows: &mut Rows, place: OffsetRange, wait: Wait) {
+        rows.put(waiting::wait(self.group, place), &wait);
+        let from = self.by_partition.entry(place.partition()).or_default().waits_from.get_mut();
+        *from = Some(from.map_or(place.offset, |from| from.min(place.offset)));
+    }
+
+    pub fn clear_wait(&self, rows: &mut Rows, place: OffsetRange) {
+        rows.delete(waiting::wait(self.group, place));
+    }
+
+    pub fn wait(&self, rows: &Rows, place: OffsetRange) -> Result<Option<Wait>, StoreError> {
+        match self.by_partition.get(&place.partition()) {
+            Some(cursor) if place.offset >= cursor.floor() => rows.get(&waiting::wait(self.group, place)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives the offset of the partition's first message that is not finished, leases aside.
+    pub fn first_unfinished(&self, rows: &Rows, partition: PartitionId) -> Result<u64, StoreError> {
+        let Some(cursor) = self.by_partition.get(&partition) else { return Ok(0) };
+        if let Some(from) = cursor.waits_from.get() {
+            cursor
+                .waits_from
+                .set(rows.scan_numbers(waiting::waits_in(self.group, partition, from..u64::MAX), 1)?.pop());
+        }
+        let returned = if cursor.row.returned > 0 { cursor.returned.peek(rows)? } else { None };
+        let earlier = returned.map(|range| range.offset).into_iter().chain(cursor.waits_from.get());
+        Ok(earlier.fold(cursor.row.offset, u64::min))
+    }
+}
+
+/// Looking ahead.
+impl Cursors {
+    /// The partitions whose look-ahead has counted something.
+    pub fn tallied(&self) -> &BTreeSet<PartitionId> {
+        &self.tallied
+    }
+
+    pub fn look_ahead(&self, partition: PartitionId) -> Option<&LookAhead> {
+        self.by_partition.get(&partition).map(|cursor| &cursor.look_ahead)
+    }
+
+    /// Lends a partition's look-ahead to `change`, and saves its tally if that has changed.
+    pub fn edit_look_ahead<T>(
+        &mut self,
+        partition: PartitionId,
+        change: impl FnOnce(&mut LookAhead) -> T,
+    ) -> T {
+        let look_ahead = &mut self.by_partition.entry(partition).or_default().look_ahead;
+        let (before, outcome) = (look_ahead.tally(), change(look_ahead));
+        if look_ahead.tally() != before {
+            self.unsaved.insert(partition);
+            match look_ahead.tally() {
+                Some(_) => self.tallied.insert(partition),
+                None => self.tallied.remove(&partition),
+            };
+        }
+        outcome
+    }
+}
+
+/// Seeking.
+impl Cursors {
+    /// `unfinished` is what [`first_unfinished`](Self::first_unfinished) has just given, or a lease before that.
+    pub fn plan_seek(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        unfinished: u64,
+        partition_start: u64,
+        to: u64,
+    ) -> Result<SeekPlan, StoreError> {
+        let straddling = self.returned_with(rows, OffsetRange::new(partition, to, 1))?;
+        let passed = [self.offset(partition).min(to)..to, straddling.map_or(to, |range| range.offset)..to];
+        Ok(SeekPlan { partition, unfinished, partition_start, to, passed })
+    }
+
+    /// Deletes the rows of the returned and waiting messages from the new offset on. There may be
+    /// millions before it, so those are left to [`count_passed`](Self::count_passed).
+    pub fn seek(
+        &mut self,
+        rows: &mut Rows,
+        SeekPlan { partition, unfinished, partition_start, to, .. }: SeekPlan,
+    ) {
+        let has_rows = |cursor: &Cursor| cursor.row.returned > 0 || cursor.waits_from.get().is_some();
+        let has_rows = self.by_partition.get(&partition).is_some_and(has_rows);
+        if has_rows {
+            rows.delete_range(waiting::returned_in(self.group, partition, to..u64::MAX));
+            rows.delete_range(waiting::waits_in(self.group, partition, to..u64::MAX));
+        }
+        self.move_to(partition, unfinished, to);
+        if has_rows && unfinished < to {
+            self.edit(partition).row.uncounted = Some(UncountedSeek::new(partition_start, to));
+            self.uncounted.insert(partition);
+        }
+    }
+
+    /// Puts the cursor at `to`, with nothing returned or waiting.
+    pub fn move_to(&mut self, partition: PartitionId, unfinished: u64, to: u64) {
+        self.tallied.remove(&partition);
+        let cursor = self.edit(partition);
+        let mut seeks = std::mem::take(&mut cursor.row.seeks);
+        seeks.push(PastSeek { unfinished, from: cursor.row.offset, to });
+        seeks.iter_mut().for_each(|seek| seek.to = seek.to.min(to));
+        seeks.retain(|seek| seek.unfinished < seek.to);
+        seeks.drain(..seeks.len().saturating_sub(SEEKS_KEPT));
+        *cursor = Cursor { row: CursorRow { offset: to, seeks, ..Default::default() }, ..Default::default() };
+    }
+
+    pub fn seek_over(&self, place: OffsetRange) -> Option<&PastSeek> {
+        let seeks = &self.by_partition.get(&place.partition())?.row.seeks;
+        seeks.iter().find(|seek| (seek.unfinished..seek.to).contains(&place.offset))
+    }
+
+    /// The first partition whose last seek has rows left to count.
+    pub fn first_uncounted(&self) -> Option<PartitionId> {
+        self.uncounted.first().copied()
+    }
+
+    /// Gives the offsets in up to `most` rows that a seek has left, and the partition's start at that seek.
+    /// With the last of the rows, all are deleted.
+    pub fn count_passed(
+        &mut self,
+        rows: &mut Rows,
+        partition: PartitionId,
+        most: usize,
+    ) -> Result<(Vec<Range<u64>>, u64), StoreError> {
+        let uncounted = self.by_partition.get(&partition).and_then(|cursor| cursor.row.uncounted.clone());
+        let Some(mut seek) = uncounted else { return Ok(Default::default()) };
+        let (passed, start) = (seek.next_page(rows, self.group, partition, most)?, seek.partition_start);
+        if passed.len() < most {
+            rows.delete_range(waiting::returned_in(self.group, partition, 0..seek.to));
+            rows.delete_range(waiting::waits_in(self.group, partition, 0..seek.to));
+            self.uncounted.remove(&partition);
+        }
+        self.edit(partition).row.uncounted = Some(seek).filter(|_| passed.len() == most);
+        Ok((passed, start))
+    }
+}

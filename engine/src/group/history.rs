@@ -1,0 +1,193 @@
+//! What a group has done so far: its totals, its last seek, and which messages it has passed over.
+
+use std::{ops::Range, time::Duration};
+
+use super::{config::GroupConfig, outcome::LeaseOutcome};
+use crate::{
+    queues::Queues,
+    rows::{
+        CheckpointId, GroupId, OffsetRange, PartitionId, Rows, StoreError,
+        chunks::{Chunk, ChunkId},
+        dead::{self, SkipReason, Skips},
+        expiring,
+        meta::GroupCounts,
+    },
+    transaction::Transaction,
+};
+
+pub struct History {
+    group: GroupId,
+    popped: u64,
+    acked: u64,
+    failed: u64,
+    revived: u64,
+    skipped: u64,
+    expired: u64,
+    damaged: u64,
+    /// The first checkpoint after the last seek, or 0 if the group has never sought.
+    seek_fence: CheckpointId,
+    filter_changed: bool,
+}
+
+impl History {
+    pub fn restore(group: GroupId, counts: &GroupCounts) -> Self {
+        let GroupCounts { popped, acked, failed, revived, skipped, expired, damaged, filter_changed, .. } =
+            *counts;
+        let seek_fence = CheckpointId(counts.seek_fence);
+        Self { group, popped, acked, failed, revived, skipped, expired, damaged, seek_fence, filter_changed }
+    }
+
+    pub fn fill(&self, counts: &mut GroupCounts) {
+        let Self { popped, acked, failed, revived, skipped, expired, damaged, filter_changed, .. } = *self;
+        let (seek_fence, others) = (self.seek_fence.0, std::mem::take(counts));
+        *counts = GroupCounts {
+            popped,
+            acked,
+            failed,
+            revived,
+            skipped,
+            expired,
+            damaged,
+            seek_fence,
+            filter_changed,
+            ..others
+        };
+    }
+
+    /// After a seek, a message can be under way although the group has finished it before.
+    pub fn has_sought(&self) -> bool {
+        self.seek_fence.0 > 0
+    }
+
+    pub fn is_before_last_seek(&self, checkpoint: CheckpointId) -> bool {
+        checkpoint < self.seek_fence
+    }
+
+    pub fn note_seek(&mut self, tx: &Transaction) {
+        (self.seek_fence, self.filter_changed) = (tx.checkpoints.next_id(), false);
+    }
+
+    /// Whether a message that passed an earlier filter may be ready again, and fail the present one.
+    pub fn filter_changed(&self) -> bool {
+        self.filter_changed
+    }
+
+    pub fn note_new_filter(&mut self) {
+        self.filter_changed = true;
+    }
+
+    pub fn has_met_damage(&self) -> bool {
+        self.damaged > 0
+    }
+
+    pub fn count_damaged(&mut self, count: u32) {
+        self.damaged += u64::from(count);
+    }
+
+    pub fn count_popped(&mut self, count: u32) {
+        self.popped += u64::from(count);
+    }
+
+    pub fn count_lease_end(&mut self, outcome: &LeaseOutcome) {
+        match outcome {
+            LeaseOutcome::Nacked { .. } | LeaseOutcome::Rejected { .. } => self.failed += 1,
+            LeaseOutcome::Revived | LeaseOutcome::RevivedUnstarted => self.revived += 1,
+            LeaseOutcome::Acked | LeaseOutcome::AckedWithSends | LeaseOutcome::Released { .. } => {}
+        }
+    }
+
+    /// Finishes a message by an ack.
+    pub fn ack(
+        &mut self,
+        queues: &Queues,
+        tx: &mut Transaction,
+        config: &GroupConfig,
+        place: OffsetRange,
+        key: Option<&[u8]>,
+    ) {
+        self.acked += 1;
+        queues.drop_copy(tx, self.group, place);
+        if let Some(key) = key.filter(|_| config.settings.per_key.marks_keys_done()) {
+            tx.put_marker(
+                expiring::done_key(self.group, key),
+                0,
+                Duration::from_millis(config.settings.once_for_ms),
+            );
+        }
+    }
+
+    /// Finishes a message without delivering it.
+    pub fn pass_over(
+        &mut self,
+        queues: &Queues,
+        tx: &mut Transaction,
+        place: OffsetRange,
+        reason: SkipReason,
+    ) {
+        *if reason == SkipReason::Expired { &mut self.expired } else { &mut self.skipped } += 1;
+        queues.drop_copy(tx, self.group, place);
+    }
+
+    /// Finishes the messages that a seek passes over. Those before `partition_start` were redriven from copies.
+    pub fn seek_over(
+        &mut self,
+        queues: &Queues,
+        tx: &mut Transaction,
+        partition: PartitionId,
+        offsets: Range<u64>,
+        partition_start: u64,
+    ) {
+        self.skipped += offsets.end - offsets.start;
+        for offset in offsets.start..offsets.end.min(partition_start) {
+            queues.drop_copy(tx, self.group, OffsetRange::new(partition, offset, 1));
+        }
+    }
+
+    /// Of the messages that a seek has just passed over, this many were shown as expired before, and stay so.
+    pub fn recount_as_expired(&mut self, count: u64) {
+        (self.skipped, self.expired) = (self.skipped.saturating_sub(count), self.expired + count);
+    }
+
+    /// Notes for `show` which of the `examined` messages were passed over, and why. A replay also undoes
+    /// what was noted the time before.
+    pub fn note_skips(
+        &self,
+        rows: &mut Rows,
+        chunk: &Chunk,
+        examined: Range<u64>,
+        skips: &[(u64, SkipReason)],
+    ) {
+        let may_replay = self.has_sought() && self.has_skips();
+        if chunk.id.copy_of_group.is_some() || (skips.is_empty() && !may_replay) {
+            return;
+        }
+        let (key, offsets) = (dead::skips(self.group, chunk.id), chunk.offsets());
+        let row = match rows.get(&key) {
+            Ok(row) => row,
+            Err(error) => return tracing::error!(%error, "cannot note what a group has passed over"),
+        };
+        let Some(mut row) = row.or_else(|| skips.first().map(|_| Skips::default())) else { return };
+        row.reasons.resize(offsets.clone().count(), SkipReason::None.into());
+        for (offset, reason) in examined.map(|offset| (offset, SkipReason::None)).chain(skips.iter().copied())
+        {
+            row.reasons[(offset - offsets.start) as usize] = reason.into();
+        }
+        rows.put(key, &row);
+    }
+
+    pub fn skip_reason(&self, rows: &Rows, chunk: &Chunk, offset: u64) -> Result<SkipReason, StoreError> {
+        let skips = rows.get(&dead::skips(self.group, chunk.id))?.unwrap_or_default();
+        Ok(skips.reasons().nth((offset - chunk.offsets().start) as usize).unwrap_or(SkipReason::None))
+    }
+
+    /// The chunk is being trimmed, so what is noted of it goes too.
+    pub fn forget_chunk(&self, rows: &mut Rows, chunk: ChunkId) {
+        if self.has_skips() {
+            rows.delete(dead::skips(self.group, chunk));
+        }
+    }
+
+    fn has_skips(&self) -> bool {
+        self.skipped + self.expired > 0
+    }
+}

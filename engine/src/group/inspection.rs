@@ -1,0 +1,324 @@
+//! Questions about a group. They take it by shared reference, so that a read changes and keeps nothing.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use super::{
+    backlog::Backlog,
+    config::GroupConfig,
+    history::History,
+    keys::MessageKey,
+    leases::{Lease, Leases},
+    look_ahead::Eligibility,
+    waiters::Waiters,
+};
+use crate::{
+    queues::Queues,
+    rows::{
+        OffsetRange, PartitionId, StoreError,
+        chunks::Chunk,
+        dead::{self, DeadLetter, RemovedLetter, SkipReason},
+        waiting::WaitReason,
+    },
+    time::Tick,
+    transaction::Transaction,
+};
+
+/// After a change of filter, this many of the messages that are ready again are held against it.
+const MOST_FILTERED_AGAIN: usize = 4096;
+const MOST_WORKERS: usize = 200;
+const LEASES_PER_WORKER: usize = 5;
+
+/// A view of a group's parts.
+pub struct Inspection<'a> {
+    pub(super) queues: &'a Queues,
+    pub(super) config: &'a GroupConfig,
+    pub(super) backlog: &'a Backlog,
+    pub(super) leases: &'a Leases,
+    pub(super) history: &'a History,
+    pub(super) waiters: &'a Waiters,
+}
+
+/// What a group will make of the messages that a pop could examine.
+#[derive(Default)]
+pub struct Readiness {
+    pub ready: u64,
+    pub unmatched: u64,
+    pub expired: u64,
+    /// When the oldest message that will be delivered became ready.
+    pub oldest_ms: Option<u64>,
+}
+
+/// What the groups of one topic have in common for the partitions that they have no cursor for.
+/// It is worked out once for all of them, so that a group costs only as much as its own cursors.
+pub struct Untouched {
+    sent: u64,
+    /// When the first message of each partition became ready, the oldest first.
+    firsts: Option<Vec<(u64, PartitionId)>>,
+}
+
+impl Untouched {
+    pub fn of(queues: &Queues) -> Self {
+        Self { sent: queues.sent(), firsts: None }
+    }
+
+    fn firsts(&mut self, queues: &Queues, tx: &mut Transaction) -> &[(u64, PartitionId)] {
+        self.firsts.get_or_insert_with(|| {
+            let first = |(partition, _)| {
+                let has_first = queues.offsets(partition).contains(&0);
+                let chunk = has_first.then(|| queues.chunk(tx, OffsetRange::new(partition, 0, 1)))?.ok()?;
+                Some((chunk.entry(0).ready_at_ms, partition))
+            };
+            let mut firsts = Vec::from_iter(queues.partitions(None).filter_map(first));
+            firsts.sort_unstable();
+            firsts
+        })
+    }
+}
+
+/// Where one message is for a group.
+pub enum Whereabouts {
+    InFlight {
+        attempt: u32,
+        until: Tick,
+        client: Arc<str>,
+    },
+    Retrying {
+        attempt: Option<u32>,
+        due: Tick,
+        error: String,
+    },
+    /// The message is parked, behind the one with this id if that is known.
+    Blocked {
+        behind: Option<u64>,
+    },
+    Ready {
+        attempt: u32,
+        obstacle: Option<Obstacle>,
+    },
+    Dead(DeadLetter),
+    Removed(RemovedLetter),
+    Expired,
+    Filtered,
+    KeyDone,
+    /// The group started after the message, or a seek passed over it before it was examined.
+    NeverExamined,
+    /// A seek passed over the message, unless it was acked before that.
+    SoughtOver,
+    /// Only another group's copy is left, so how this one finished the message is not known.
+    Trimmed,
+    Acked,
+}
+
+/// Why a pop would not take a message that is ready.
+pub enum Obstacle {
+    Filter,
+    Paused,
+    MaxInFlight,
+}
+
+/// A client that holds leases of a group, or waits for some.
+#[derive(Default)]
+pub struct Worker {
+    pub client: String,
+    pub in_flight: u64,
+    pub waiting: u64,
+    pub oldest: Vec<LeasedMessage>,
+}
+
+pub struct LeasedMessage {
+    pub id: u64,
+    pub key: Option<MessageKey>,
+    pub attempt: u32,
+    pub deadline: Tick,
+}
+
+/// Counts.
+impl Inspection<'_> {
+    /// Damage is left out, since the counts are wanted most when there is some. A pop reports it.
+    pub fn readiness(&self, tx: &mut Transaction, untouched: &mut Untouched) -> Readiness {
+        let (cursors, mut budget) = (&self.backlog.cursors, MOST_FILTERED_AGAIN);
+        let mut all = Readiness { ready: untouched.sent, ..Default::default() };
+        let mut oldest_ms = None;
+        for partition in cursors.partitions() {
+            let end = self.queues.offsets(partition).end;
+            let (unmatched, expired) =
+                cursors.look_ahead(partition).map_or((0, 0), |ahead| (ahead.unmatched(), ahead.expired()));
+            let unmatched = unmatched + self.unmatched_again(tx, partition, &mut budget).unwrap_or(0);
+            let ready = cursors.ready(partition, end).saturating_sub(unmatched + expired);
+            if ready > 0 {
+                oldest_ms =
+                    oldest_ms.into_iter().chain(self.ready_since_ms(tx, partition).ok().flatten()).min();
+            }
+            all.ready = all.ready - end + ready;
+            (all.unmatched, all.expired) = (all.unmatched + unmatched, all.expired + expired);
+        }
+        if cursors.partitions().len() < self.queues.partition_count() {
+            let first =
+                untouched.firsts(self.queues, tx).iter().find(|(_, partition)| !cursors.has(*partition));
+            oldest_ms = oldest_ms.into_iter().chain(first.map(|&(ready_at_ms, _)| ready_at_ms)).min();
+        }
+        Readiness { oldest_ms, ..all }
+    }
+
+    /// Gives the time at which the partition's first message that will be delivered became ready.
+    fn ready_since_ms(
+        &self,
+        tx: &mut Transaction,
+        partition: PartitionId,
+    ) -> Result<Option<u64>, StoreError> {
+        let Some(front) = self.backlog.front(self.queues, tx, partition)? else { return Ok(None) };
+        let cursors = &self.backlog.cursors;
+        let from = cursors.look_ahead(partition).map_or(0, |ahead| ahead.deliverable_from());
+        if !front.is_new || from <= cursors.offset(partition) {
+            return Ok(Some(front.ready_at_ms(front.range.offset)));
+        }
+        let redriven = cursors.first_redriven(&tx.rows, partition)?.map(|redrive| redrive.at_ms);
+        let first = self.queues.first_readable(tx, partition, from..self.queues.offsets(partition).end)?;
+        Ok(first.map(|(offset, chunk)| chunk.entry(offset).ready_at_ms).into_iter().chain(redriven).min())
+    }
+
+    /// Counts the partition's messages that passed an earlier filter, are ready again, and fail the present one.
+    fn unmatched_again(
+        &self,
+        tx: &mut Transaction,
+        partition: PartitionId,
+        budget: &mut usize,
+    ) -> Result<u64, StoreError> {
+        let Some(filter) = self.config.filter.as_ref().filter(|_| self.history.filter_changed()) else {
+            return Ok(0);
+        };
+        let (ranges, mut count) = (self.backlog.cursors.ready_again(&tx.rows, partition, *budget)?, 0);
+        for place in ranges.into_iter().flat_map(OffsetRange::places) {
+            if *budget == 0 {
+                break;
+            }
+            let chunk = self.queues.chunk_for(tx, self.backlog.group(), place)?;
+            let message = Eligibility::of(&chunk, place.offset, 0, None, Some(filter))?;
+            count += u64::from(message.is_filtered);
+            *budget = budget.saturating_sub(1 + message.effort);
+        }
+        Ok(count)
+    }
+}
+
+/// Single messages and workers.
+impl Inspection<'_> {
+    /// `chunk` has the message with this id at `place`.
+    pub fn whereabouts(
+        &self,
+        tx: &mut Transaction,
+        id: u64,
+        chunk: &Chunk,
+        place: OffsetRange,
+    ) -> Result<Whereabouts, StoreError> {
+        if let Some((checkpoint, lease)) = self.leases.at(place) {
+            let client = checkpoint.client.clone();
+            return Ok(Whereabouts::InFlight { attempt: lease.range.attempt, until: lease.deadline, client });
+        }
+        let cursors = &self.backlog.cursors;
+        let attempt = match (cursors.wait(&tx.rows, place)?, cursors.next_attempt(&tx.rows, place)?) {
+            (Some(wait), _) if wait.reason() == WaitReason::Retrying => {
+                let retry = self.backlog.retries.get(&tx.rows, place, wait)?;
+                let (attempt, error) = retry.map(|retry| (retry.place.attempt, retry.error)).unzip();
+                let (due, error) = (Tick::from_micros(wait.due_us), error.unwrap_or_default());
+                return Ok(Whereabouts::Retrying { attempt, due, error });
+            }
+            (Some(wait), _) if wait.reason() == WaitReason::Parked => return self.blocked(tx, chunk, place),
+            (None, None) => return self.finished(tx, id, chunk, place),
+            (_, attempt) => attempt.unwrap_or(1),
+        };
+        let message = Eligibility::of_new(chunk, place.offset, self.config.filter.as_ref())?;
+        let obstacle = match () {
+            () if place.offset >= cursors.offset(place.partition())
+                && message.has_expired(tx.now.wall_ms) =>
+            {
+                return Ok(Whereabouts::Expired);
+            }
+            () if message.is_filtered => Some(Obstacle::Filter),
+            () if self.config.settings.paused => Some(Obstacle::Paused),
+            () => {
+                (self.leases.count() >= self.config.settings.max_in_flight).then_some(Obstacle::MaxInFlight)
+            }
+        };
+        Ok(Whereabouts::Ready { attempt, obstacle })
+    }
+
+    fn blocked(
+        &self,
+        tx: &mut Transaction,
+        chunk: &Chunk,
+        place: OffsetRange,
+    ) -> Result<Whereabouts, StoreError> {
+        let key = chunk.delivery_labels(place.offset)?.key.unwrap_or_default();
+        let leased =
+            self.leases.all().find(|lease| lease.key.as_deref() == Some(&key[..])).map(|lease| lease.range);
+        let ahead = leased.or(self.backlog.keys.state(&tx.rows, &key)?.claimant(place.priority));
+        Ok(Whereabouts::Blocked { behind: ahead.map(|ahead| self.id_at(tx, ahead)).transpose()? })
+    }
+
+    fn finished(
+        &self,
+        tx: &Transaction,
+        id: u64,
+        chunk: &Chunk,
+        place: OffsetRange,
+    ) -> Result<Whereabouts, StoreError> {
+        let group = self.backlog.group();
+        if let Some(letter) = tx.rows.get(&dead::letter(group, id))? {
+            return Ok(Whereabouts::Dead(letter));
+        }
+        if let Some(removed) = tx.rows.get(&dead::removed(group, place.partition(), place.offset))? {
+            return Ok(Whereabouts::Removed(removed));
+        }
+        if chunk.id.copy_of_group.is_some() {
+            return Ok(Whereabouts::Trimmed);
+        }
+        Ok(
+            match (
+                self.history.skip_reason(&tx.rows, chunk, place.offset)?,
+                self.backlog.cursors.seek_over(place),
+            ) {
+                (_, Some(seek)) if place.offset >= seek.from => Whereabouts::NeverExamined,
+                (SkipReason::Filtered, _) => Whereabouts::Filtered,
+                (SkipReason::KeyDone, _) => Whereabouts::KeyDone,
+                (SkipReason::Expired, _) => Whereabouts::Expired,
+                (SkipReason::None, Some(_)) => Whereabouts::SoughtOver,
+                (SkipReason::None, None) => Whereabouts::Acked,
+            },
+        )
+    }
+
+    /// Gives the busiest workers, and how many there are in all.
+    pub fn workers(&self, tx: &mut Transaction) -> (Vec<Worker>, u64) {
+        let mut all = BTreeMap::<&str, (Worker, Vec<(OffsetRange, &Lease)>)>::new();
+        for (id, checkpoint) in self.leases.checkpoints() {
+            let (worker, oldest) = all.entry(&checkpoint.client).or_default();
+            worker.in_flight += u64::from(checkpoint.held());
+            if let wanted @ 1.. = LEASES_PER_WORKER - oldest.len() {
+                let leases = self.leases.of_checkpoint(id);
+                oldest.extend(
+                    leases
+                        .flat_map(|(_, lease)| lease.range.places().map(move |place| (place, lease)))
+                        .take(wanted),
+                );
+            }
+        }
+        self.waiters.clients().for_each(|client| all.entry(client).or_default().0.waiting += 1);
+        let (total, mut all) = (all.len() as u64, Vec::from_iter(all));
+        all.sort_by_key(|(_, (worker, _))| Reverse(worker.in_flight));
+        let mut leased = |(place, lease): (OffsetRange, &Lease)| {
+            let (id, key) = (self.id_at(tx, place).ok()?, lease.key.clone());
+            Some(LeasedMessage { id, key, attempt: place.attempt, deadline: lease.deadline })
+        };
+        let workers = all.into_iter().take(MOST_WORKERS).map(|(client, (worker, oldest))| Worker {
+            client: client.into(),
+            oldest: oldest.into_iter().filter_map(&mut leased).collect(),
+            ..worker
+        });
+        (workers.collect(), total)
+    }
+
+    fn id_at(&self, tx: &mut Transaction, place: OffsetRange) -> Result<u64, StoreError> {
+        Ok(self.queues.chunk_for(tx, self.backlog.group(), place)?.origin(place.offset)?.id)
+    }
+}

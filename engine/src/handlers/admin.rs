@@ -1,0 +1,257 @@
+//! Making, changing, listing and deleting topics and groups, and moving a group.
+
+use std::ops::Bound;
+
+use popq_protocol::{
+    DEFAULT_GROUP, limits, quoted,
+    wire::{self, Code, Refusal, reply::Answer},
+};
+
+use crate::{
+    access::Caller,
+    command::{GroupPatch, ListTopics, PutGroup, PutMode, PutTopic},
+    group::{Group, GroupConfig},
+    queues::Position,
+    rows::settings::{GroupSettings, TopicSettings},
+    topic::Topic,
+    topics::{GroupName, Topics},
+    transaction::Transaction,
+};
+
+/// `retry-now` makes this many retries ready before it answers. The rest follow in the background.
+const RETRIES_AT_ONCE: usize = 4096;
+
+pub fn put_topic(topics: &mut Topics, tx: &mut Transaction, put: &PutTopic) -> Result<Answer, Refusal> {
+    let name = &put.topic;
+    let old = match put.mode {
+        PutMode::Create | PutMode::Declare => topics.find(name),
+        PutMode::Set | PutMode::Adopt => Some(topics.named(name)?),
+    };
+    if put.mode == PutMode::Adopt && old.is_some_and(Topic::has_had_a_group) {
+        return Err(conflict(format!("topic {name:?} has had a group")));
+    }
+    let default_group =
+        put.default_group.as_ref().map(|patch| check_default_group(old, put, patch)).transpose()?;
+    let settings = put.patch.applied_to(old.map_or(&TopicSettings::defaults(name), Topic::settings))?;
+    match old.map(Topic::settings) {
+        // Its indexes get their numbers from the topic, once that is there.
+        None => topics.create(tx, TopicSettings { indexes: Vec::new(), ..settings.clone() })?,
+        Some(old) if old.queues != settings.queues => {
+            let (has, wanted) = (old.queues, settings.queues);
+            let fixed = "the number is fixed when a topic is made";
+            return Err(conflict(format!("topic {name:?} has {has} queue(s), not {wanted}; {fixed}")));
+        }
+        Some(old) if put.mode == PutMode::Create && *old != settings => return Err(exists_otherwise(name)),
+        Some(_) => {}
+    }
+
+    let topic = topics.edit_named(tx, name)?;
+    let has_other_limit = settings.max_bytes != topic.settings().max_bytes;
+    if settings != *topic.settings() {
+        topic.configure(tx, settings);
+    }
+    let info = topic_info(topic, true);
+    if let Some(config) = default_group {
+        match topic.edit_group_named(tx, DEFAULT_GROUP) {
+            Ok((_, group)) if *group.settings() == config.settings => {}
+            Ok((_, group)) => group.configure(tx, config),
+            Err(_) => topic.create_group(tx, config, Position::AtMs(0))?,
+        }
+    }
+    if has_other_limit {
+        forward_anew_to(topics, tx, name);
+    }
+    Ok(Answer::Topics(wire::Topics { topics: vec![info] }))
+}
+
+/// Gives the settings that the topic's group `default` is to have, so that setting them cannot fail.
+fn check_default_group(
+    topic: Option<&Topic>,
+    put: &PutTopic,
+    patch: &GroupPatch,
+) -> Result<GroupConfig, Refusal> {
+    let old = match topic {
+        Some(topic) if put.mode == PutMode::Set => Some(topic.group(DEFAULT_GROUP)?),
+        _ => topic.and_then(|topic| topic.groups().find(DEFAULT_GROUP)),
+    };
+    let old = old.map(Group::settings);
+    if old.is_none() {
+        check_room_for_a_group(topic)?;
+    }
+    let new = patch.applied_to(old.unwrap_or(&GroupSettings::defaults(DEFAULT_GROUP)))?;
+    if put.mode == PutMode::Create && topic.is_some() && old != Some(&new.settings) {
+        return Err(exists_otherwise(&put.topic));
+    }
+    Ok(new)
+}
+
+/// Dead letters that were too large for the topic may fit now.
+fn forward_anew_to(topics: &mut Topics, tx: &mut Transaction, target: &str) {
+    let groups = topics.iter().flat_map(|topic| topic.groups().iter());
+    for id in
+        Vec::from_iter(groups.filter(|group| group.settings().dead_letter_topic == target).map(Group::id))
+    {
+        topics
+            .edit_group(tx, id)
+            .into_iter()
+            .for_each(|(_, group)| group.dead_letters_mut().set_forwarded(tx, true));
+    }
+}
+
+pub fn put_group(topics: &mut Topics, tx: &mut Transaction, put: &PutGroup) -> Result<Answer, Refusal> {
+    let GroupName { topic, group: name } = &put.group;
+    match topics.edit_group_named(tx, &put.group) {
+        Ok((_, group)) => {
+            let config = put.patch.applied_to(group.settings())?;
+            if config.settings != *group.settings() {
+                if put.mode == PutMode::Create {
+                    return Err(conflict(format!(
+                        "group {name:?} of topic {topic:?} exists with other settings"
+                    )));
+                }
+                group.configure(tx, config);
+            }
+            Ok(one_group(topic, group.settings()))
+        }
+        Err(missing) if put.mode == PutMode::Set => Err(missing),
+        Err(_) => {
+            let config = put.patch.applied_to(&GroupSettings::defaults(name))?;
+            let answer = one_group(topic, &config.settings);
+            create_group(topics, tx, topic, config, put.from).map(|()| answer)
+        }
+    }
+}
+
+/// Makes a group, and its topic if that is missing.
+pub fn create_group(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    topic: &str,
+    config: GroupConfig,
+    from: Position,
+) -> Result<(), Refusal> {
+    check_room_for_a_group(topics.find(topic))?;
+    topics.create_missing(tx, [topic])?;
+    Ok(topics.edit_named(tx, topic)?.create_group(tx, config, from)?)
+}
+
+fn check_room_for_a_group(topic: Option<&Topic>) -> Result<(), Refusal> {
+    let groups = topic.map_or(0, |topic| topic.groups().count());
+    limits::at_most("the number of groups in the topic", groups + 1, limits::MAX_GROUPS)
+}
+
+pub fn delete_topic(topics: &mut Topics, tx: &mut Transaction, name: &str) -> Result<Answer, Refusal> {
+    topics.delete(tx, name).map(|()| Answer::Deleted(wire::Deleted {}))
+}
+
+pub fn delete_group(topics: &mut Topics, tx: &mut Transaction, name: &GroupName) -> Result<Answer, Refusal> {
+    topics.edit_named(tx, &name.topic)?.delete_group(tx, &name.group)?;
+    Ok(Answer::Deleted(wire::Deleted {}))
+}
+
+pub fn seek(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    name: &GroupName,
+    to: Position,
+) -> Result<Answer, Refusal> {
+    let (queues, group) = topics.edit_group_named(tx, name)?;
+    check_no_seek_is_counting(group)?;
+    group.seek(queues, tx, to)?;
+    Ok(one_group(&name.topic, group.settings()))
+}
+
+pub fn check_no_seek_is_counting(group: &Group) -> Result<(), Refusal> {
+    if group.is_counting_a_seek() {
+        return Err(Refusal::new(
+            Code::Unavailable,
+            "the group's last seek still counts what it has passed over",
+        ));
+    }
+    Ok(())
+}
+
+pub fn retry_now(topics: &mut Topics, tx: &mut Transaction, name: &GroupName) -> Result<Answer, Refusal> {
+    let (_, group) = topics.edit_group_named(tx, name)?;
+    group.retry_now(tx);
+    // If this fails, the background tries again and reports it.
+    let _ = group.ready_retries(tx, RETRIES_AT_ONCE);
+    Ok(one_group(&name.topic, group.settings()))
+}
+
+/// The list leaves out the topics that the caller has no right on.
+pub fn list_topics(topics: &Topics, list: &ListTopics, caller: &Caller) -> Answer {
+    let forwards_as_asked = |topic: &Topic| {
+        let target = topic.groups().find(DEFAULT_GROUP).map(|group| &group.settings().dead_letter_topic);
+        list.dead_letter_topic.is_none() || list.dead_letter_topic.as_ref() == target
+    };
+    let candidates: Box<dyn Iterator<Item = &Topic>> = match &list.only {
+        Some(name) => Box::new(topics.find(name).into_iter()),
+        None => Box::new(topics.from(Bound::Excluded(&list.after))),
+    };
+    let chosen = candidates.filter(|topic| {
+        topic.name().starts_with(&list.prefix) && caller.sees(topic.name()) && forwards_as_asked(topic)
+    });
+    Answer::Topics(wire::Topics {
+        topics: chosen.take(list.max).map(|topic| topic_info(topic, list.only.is_some())).collect(),
+    })
+}
+
+pub fn list_groups(topics: &Topics, topic: &str) -> Result<Answer, Refusal> {
+    let groups = topics.named(topic)?.groups().iter();
+    Ok(Answer::Groups(wire::Groups {
+        groups: groups.map(|group| group_info(topic, group.settings())).collect(),
+    }))
+}
+
+/// The refusal for a client that has used the topic, or this group of it, before.
+pub fn was_deleted(topic: &str, group: Option<&str>) -> Refusal {
+    let group = group.map(|group| format!("group {} of ", quoted(group))).unwrap_or_default();
+    Refusal::new(Code::NotFound, format!("{group}topic {} was deleted", quoted(topic)))
+}
+
+fn conflict(message: String) -> Refusal {
+    Refusal::new(Code::Conflict, message)
+}
+
+fn exists_otherwise(topic: &str) -> Refusal {
+    conflict(format!("topic {topic:?} exists with other settings"))
+}
+
+fn topic_info(topic: &Topic, with_notes: bool) -> wire::TopicInfo {
+    let of = topic.settings();
+    let settings = wire::TopicSettings {
+        notes: if with_notes { of.notes.clone() } else { Default::default() },
+        drop_notes: Vec::new(),
+        line_delay_ms: of.line_delay_ms,
+        queues: Some(of.queues),
+        dedup_window_ms: Some(of.dedup_window_ms),
+        retention_ms: Some(of.retention_ms),
+        max_bytes: Some(of.max_bytes),
+        compression: Some(of.compression),
+        index: Some(wire::Names { names: of.indexes.iter().map(|index| index.property.clone()).collect() }),
+    };
+    wire::TopicInfo { topic: of.name.clone(), settings: Some(settings) }
+}
+
+fn one_group(topic: &str, group: &GroupSettings) -> Answer {
+    Answer::Groups(wire::Groups { groups: vec![group_info(topic, group)] })
+}
+
+fn group_info(topic: &str, group: &GroupSettings) -> wire::GroupInfo {
+    let settings = wire::GroupSettings {
+        invisible_ms: Some(group.invisible_ms),
+        max_in_flight: Some(group.max_in_flight),
+        max_attempts: Some(group.max_attempts),
+        backoff_min_ms: Some(group.backoff_min_ms),
+        backoff_max_ms: Some(group.backoff_max_ms),
+        paused: Some(group.paused),
+        per_key: Some(wire::PerKey { mode: group.per_key.mode, limit: group.per_key.limit }),
+        once_for_ms: Some(group.once_for_ms),
+        tags: Some(wire::Names { names: group.tags.clone() }),
+        filter: Some(group.filter.clone()),
+        max_age_ms: Some(group.max_age_ms),
+        dead_letter_topic: Some(group.dead_letter_topic.clone()),
+    };
+    wire::GroupInfo { topic: topic.to_owned(), group: group.name.clone(), settings: Some(settings) }
+}

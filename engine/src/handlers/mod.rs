@@ -1,0 +1,14 @@
+//! One handler for each command. It finds the topic or group once, calls it, and builds the reply.
+//! Nothing below this layer knows the protocol's calls or replies.
+
+pub mod admin;
+pub mod authorize;
+pub mod dead_letters;
+pub mod deferred;
+pub mod idempotency;
+pub mod pop;
+pub mod send;
+pub mod settle;
+pub mod show;
+pub mod stats;
+pub mod tokens;

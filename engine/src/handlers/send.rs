@@ -1,0 +1,77 @@
+//! Sending. All that can fail comes first, so the sends of one request are stored together or not at all.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+use popq_protocol::wire::{self, Code, Refusal, reply::Answer};
+
+use crate::{
+    command::Send,
+    topic::{DedupIds, Room, Sent, Topic},
+    topics::Topics,
+    transaction::Transaction,
+};
+
+pub fn send(topics: &mut Topics, tx: &mut Transaction, send: &Send) -> Result<Answer, Refusal> {
+    let Sent { first_id, duplicates } = store(topics, tx, send)?;
+    let duplicates = duplicates.into_iter().map(|(index, id)| wire::Duplicate { index, id }).collect();
+    Ok(Answer::Sent(wire::Sent { first_id, duplicates }))
+}
+
+/// Stores a send that has its request to itself.
+pub fn store(topics: &mut Topics, tx: &mut Transaction, send: &Send) -> Result<Sent, Refusal> {
+    let mut taken = prepare(topics, tx, &[send])?;
+    Ok(topics.edit_named(tx, &send.topic)?.send(tx, &send.batch, &mut taken))
+}
+
+/// Finds room for sends, reads their dedup ids, and makes their topics.
+pub fn prepare(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Result<DedupIds, Refusal> {
+    make_room(topics, tx, sends)?;
+    let mut taken = DedupIds::default();
+    for send in sends {
+        topics
+            .find(&send.topic)
+            .map(|topic| topic.read_dedup_ids(tx, &send.batch, &mut taken))
+            .transpose()?;
+    }
+    topics.create_missing(tx, sends.iter().map(|send| &*send.topic))?;
+    Ok(taken)
+}
+
+/// Refuses sends that the disk or a topic has no room for, once finished messages have made what room they can.
+fn make_room(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Result<(), Refusal> {
+    let mut by_topic = BTreeMap::<&str, u64>::new();
+    sends.iter().for_each(|send| *by_topic.entry(&send.topic).or_default() += send.batch.size());
+    // Messages are written to the write-ahead log, and again to a table.
+    let on_disk = 2 * by_topic.values().sum::<u64>();
+    if on_disk > tx.space.room_bytes {
+        let message =
+            "the broker's disk is nearly full; sends resume when there is room, and pops and settles go on";
+        return Err(Refusal::new(Code::NoRoom, message));
+    }
+    for (name, bytes) in by_topic {
+        let Ok(topic) = topics.edit_named(tx, name) else { continue };
+        match topic.make_room(tx, bytes)? {
+            Room::Enough => {}
+            Room::BeingMade => return Err(Refusal::new(Code::Unavailable, "the topic is being trimmed")),
+            Room::Lacking => return Err(topic_is_full(topic, tx, bytes)),
+        }
+    }
+    tx.space.room_bytes -= on_disk;
+    Ok(())
+}
+
+fn topic_is_full(topic: &Topic, tx: &mut Transaction, bytes: u64) -> Refusal {
+    let (name, groups, max_bytes) = (topic.name(), topic.groups(), topic.settings().max_bytes);
+    let reason = match groups.oldest_holder(topic.queues(), tx).and_then(|id| groups.get(id)) {
+        _ if bytes > max_bytes => "the send alone is larger than that".to_owned(),
+        Some(group) => format!("group {:?} has not finished its oldest messages", group.settings().name),
+        None if groups.count() == 0 => "it has no group, so it keeps everything".to_owned(),
+        None => "its messages are scheduled or held".to_owned(),
+    };
+    let [holds, limit, bytes] = [topic.bytes(), max_bytes, bytes].map(ByteSize);
+    let message = format!(
+        "topic {name:?} is full: it holds {holds}, the send has {bytes}, and max_bytes is {limit}; {reason}"
+    );
+    Refusal::new(Code::NoRoom, message)
+}

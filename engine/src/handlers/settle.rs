@@ -1,0 +1,145 @@
+//! Settling and extending leases.
+
+use popq_protocol::wire::{self, Code, Refusal, Status, reply::Answer};
+
+use super::{idempotency, send};
+use crate::{
+    command::Settle,
+    group::{LeaseOutcome, Settlement},
+    planted::Bug,
+    receipt::LeaseId,
+    rows::{
+        RequestId, StoreError,
+        checkpoints::{AckRecord, OutcomeCode},
+    },
+    topic::DedupIds,
+    topics::{GroupName, Topics},
+    transaction::Transaction,
+};
+
+/// One receipt of a request.
+struct Item<'a> {
+    lease: LeaseId,
+    settle: &'a Settle,
+    /// The receipt's place among those of the request.
+    position: usize,
+}
+
+pub fn settle(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    settles: &[Settle],
+    request: Option<RequestId>,
+) -> Result<Answer, Refusal> {
+    let (mut items, mut statuses) = (Vec::new(), Vec::new());
+    for (settle, receipt) in
+        settles.iter().flat_map(|settle| settle.receipts().map(move |receipt| (settle, receipt)))
+    {
+        // A receipt that this store never gave out names no lease.
+        items.extend(LeaseId::from_receipt(receipt, tx.epoch()).map(|lease| Item {
+            lease,
+            settle,
+            position: statuses.len(),
+        }));
+        statuses.push(Status::LeaseLost.into());
+    }
+    // Ending a lease twice is harmless. But a late repeat of an extend could cut a later one short.
+    let request = request
+        .filter(|_| items.iter().any(|item| matches!(item.settle.settlement, Settlement::Extend { .. })));
+    let is_repeat = idempotency::recall(tx, request)?.is_some();
+    let mut taken = prepare_sends(topics, tx, &items)?;
+
+    items.sort_by_key(|item| item.lease.checkpoint);
+    for items in items.chunk_by(|a, b| a.lease.checkpoint == b.lease.checkpoint) {
+        let checkpoint = items[0].lease.checkpoint;
+        let were_held =
+            match tx.checkpoints.group_of(checkpoint).and_then(|group| topics.edit_group(tx, group)) {
+                Some((queues, group)) => group.settle(
+                    queues,
+                    tx,
+                    items.iter().map(|item| (item.lease, &item.settle.settlement)),
+                    is_repeat,
+                ),
+                None => vec![false; items.len()],
+            };
+        let applied =
+            || items.iter().zip(&were_held).filter(|(_, was_held)| **was_held).map(|(item, _)| item);
+        for send in applied().flat_map(|item| &item.settle.sends) {
+            topics.edit_named(tx, &send.topic).map_err(Refusal::maybe_applied)?.send(
+                tx,
+                &send.batch,
+                &mut taken,
+            );
+        }
+        let acks =
+            were_held.contains(&false).then(|| tx.checkpoints.ack_record(&tx.rows, checkpoint)).transpose();
+        let acks = acks.map_err(maybe_applied)?.flatten();
+        for (item, was_held) in items.iter().zip(were_held) {
+            if was_held || acks.as_ref().is_some_and(|acks| has_happened(item, acks)) {
+                statuses[item.position] = Status::Ok.into();
+            }
+        }
+    }
+    if !is_repeat {
+        idempotency::remember(tx, request, Answer::Settled(wire::Settled::default()));
+    }
+    Ok(Answer::Settled(wire::Settled { statuses }))
+}
+
+/// Only the sends of leases that are still held need room: the others send nothing, and may be repeats.
+fn prepare_sends(topics: &mut Topics, tx: &mut Transaction, items: &[Item]) -> Result<DedupIds, Refusal> {
+    let holder = |item: &Item| {
+        let (_, group) = topics.group(tx.checkpoints.group_of(item.lease.checkpoint)?)?;
+        group.holds(item.lease).then(|| group.id())
+    };
+    let with_sends = items.iter().filter(|item| !item.settle.sends.is_empty());
+    let sending = Vec::from_iter(with_sends.filter_map(|item| Some((item, holder(item)?))));
+    let prepared =
+        send::prepare(topics, tx, &Vec::from_iter(sending.iter().flat_map(|(item, _)| &item.settle.sends)));
+    if prepared.as_ref().is_err_and(|refusal| refusal.code() == Code::NoRoom) {
+        // The messages are not to blame if their leases now run out.
+        for (item, group) in sending {
+            topics
+                .edit_group(tx, group)
+                .into_iter()
+                .for_each(|(_, group)| group.waive_attempt(tx, item.lease));
+        }
+    }
+    prepared
+}
+
+/// Whether a lease that is over has ended as the item asks, so that the item is a repeat.
+fn has_happened(item: &Item, acks: &AckRecord) -> bool {
+    let says = |code| acks.says(item.lease.index, code);
+    match &item.settle.settlement {
+        _ if Bug::AcceptsAStaleReceipt.is_planted() && says(OutcomeCode::Revived) => true,
+        Settlement::End(LeaseOutcome::Acked) => says(OutcomeCode::Acked) || says(OutcomeCode::AckedWithSends),
+        Settlement::End(outcome) => says(outcome.code()),
+        Settlement::Extend { .. } => false,
+    }
+}
+
+/// Acks messages by id after their leases are over, as SQS allows while nobody else has them.
+pub fn ack_late(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    name: &GroupName,
+    ids: &[u64],
+) -> Result<Answer, Refusal> {
+    let ((topic, group), mut places) = (topics.group_named(name)?, Vec::new());
+    for &id in ids {
+        places.push(topic.locate(tx, id, [group].into_iter())?);
+    }
+    let ((queues, group), mut statuses) = (topics.edit_group_named(tx, name)?, Vec::new());
+    for place in places {
+        let is_acked =
+            place.map_or(Ok(false), |(place, _)| group.ack_late(queues, tx, place)).map_err(maybe_applied)?;
+        statuses.push(if is_acked { Status::Ok } else { Status::LeaseLost }.into());
+    }
+    Ok(Answer::Settled(wire::Settled { statuses }))
+}
+
+/// The error for a read that fails when part of the request has taken effect.
+fn maybe_applied(error: StoreError) -> Refusal {
+    Refusal::from(error).maybe_applied()
+}

@@ -1,0 +1,147 @@
+//! Saying where one message is for each group and why, and who holds a group's leases.
+
+use popq_protocol::{
+    MessageId,
+    wire::{self, Code, Refusal, State, reply::Answer},
+};
+
+use crate::{
+    group::{Obstacle, Selection, Whereabouts},
+    response::{PendingRead, Response, Rest, stored},
+    rows::{
+        dead::RemovedLetter,
+        deferred::{self, DeferredState},
+        index,
+    },
+    time::Now,
+    topics::{GroupName, Topics},
+    transaction::Transaction,
+};
+
+pub fn show(topics: &Topics, tx: &mut Transaction, id: u64) -> Result<Response, Refusal> {
+    let not_found = || {
+        let id = MessageId::from_wire(id);
+        let message =
+            format!("there is no message {id}: it was never sent here, or was cancelled, trimmed or deleted");
+        Refusal::new(Code::NotFound, message)
+    };
+    let topic = index::topic_of(&tx.rows, id)?.and_then(|topic| topics.get(topic)).ok_or_else(not_found)?;
+    let (groups, queues) = (topic.groups(), topic.queues());
+    let mut shown = Box::new(wire::Shown { topic: topic.name().into(), ..Default::default() });
+
+    if let Some(state) = tx.rows.get(&deferred::state(topic.id(), id))? {
+        let message = deferred::read_message(&tx.rows, topic.id(), id)?.ok_or_else(not_found)?;
+        shown.groups = groups.iter().map(|group| explain_deferred(&group.settings().name, &state)).collect();
+        shown.stored = Some(stored::deferred(id, &state, message));
+        return Ok(Response::Answer(Answer::Shown(shown)));
+    }
+
+    let (place, chunk) = match topic.locate(tx, id, groups.iter())?.ok_or_else(not_found)? {
+        (place, Some(group)) => (place, queues.chunk_for(tx, group, place)?),
+        (place, None) => (place, queues.chunk(tx, place)?),
+    };
+    for group in groups.iter() {
+        let whereabouts = group.inspect(queues).whereabouts(tx, id, &chunk, place)?;
+        shown
+            .groups
+            .push(wire::Whereabouts { group: group.settings().name.clone(), ..explain(whereabouts, tx.now) });
+    }
+    let mut selection = Selection::default();
+    selection.add(&chunk, place, 0);
+    Ok(Response::Read(PendingRead { selection, rest: Rest::Shown(shown) }))
+}
+
+fn is(state: State, reason: &str) -> wire::Whereabouts {
+    wire::Whereabouts { state: state.into(), reason: reason.to_owned(), ..Default::default() }
+}
+
+fn explain_deferred(group: &str, state: &DeferredState) -> wire::Whereabouts {
+    let found = if state.is_held() {
+        is(State::Held, "it waits for a commit")
+    } else if state.unscheduled {
+        is(
+            State::Scheduled,
+            "it was sent with no delay, and waits for scheduled messages that come before it",
+        )
+    } else {
+        is(State::Scheduled, "it is not yet due")
+    };
+    wire::Whereabouts { group: group.into(), until_ms: state.due_ms, ..found }
+}
+
+fn explain(whereabouts: Whereabouts, now: Now) -> wire::Whereabouts {
+    let died = |attempt, error, reason: &str| wire::Whereabouts {
+        attempt: Some(attempt),
+        error: Some(error),
+        ..is(State::Dead, reason)
+    };
+    match whereabouts {
+        Whereabouts::InFlight { attempt, until, client } => wire::Whereabouts {
+            attempt: Some(attempt),
+            until_ms: Some(now.wall_ms_at(until)),
+            client: Some(client.to_string()),
+            ..is(State::InFlight, "it is popped and not yet settled")
+        },
+        Whereabouts::Retrying { attempt, due, error } => wire::Whereabouts {
+            attempt,
+            until_ms: Some(now.wall_ms_at(due)),
+            error: Some(error).filter(|error| !error.is_empty()),
+            ..is(State::Retrying, "it waits for its next attempt")
+        },
+        Whereabouts::Blocked { behind } => {
+            wire::Whereabouts { behind, ..is(State::Blocked, "another message has its key") }
+        }
+        Whereabouts::Ready { attempt, obstacle } => {
+            let reason = match obstacle {
+                Some(Obstacle::Filter) => "the group has not reached it, and its filter will skip it",
+                Some(Obstacle::Paused) => "the group is paused",
+                Some(Obstacle::MaxInFlight) => "the group is at its max_in_flight",
+                None => "no pop has reached it",
+            };
+            wire::Whereabouts { attempt: Some(attempt), ..is(State::Ready, reason) }
+        }
+        Whereabouts::Dead(letter) => {
+            died(letter.place.attempt, letter.error, "it was rejected, or is out of attempts")
+        }
+        Whereabouts::Removed(removed) if removed.moved_to.is_empty() => {
+            is(State::Dead, "it died, and was purged")
+        }
+        Whereabouts::Removed(RemovedLetter { moved_to, id, attempts, error }) => {
+            let id = MessageId::from_wire(id);
+            died(attempts, error, &format!("it died, and was moved to topic {moved_to:?} as message {id}"))
+        }
+        Whereabouts::Expired => {
+            is(State::Expired, "it was not popped within its ttl, or its group's max_age")
+        }
+        Whereabouts::Filtered => is(State::Skipped, "the group's filter does not match it"),
+        Whereabouts::KeyDone => is(State::Skipped, "its key was done"),
+        Whereabouts::NeverExamined => {
+            is(State::Skipped, "the group started after it, or a seek passed over it")
+        }
+        Whereabouts::SoughtOver => {
+            is(State::Skipped, "a seek passed over it, unless it was acked before that")
+        }
+        Whereabouts::Trimmed => is(State::Done, "it is finished, and how is no longer kept"),
+        Whereabouts::Acked => is(State::Done, "it was acked"),
+    }
+}
+
+pub fn workers(topics: &Topics, tx: &mut Transaction, name: &GroupName) -> Result<Answer, Refusal> {
+    let (topic, group) = topics.group_named(name)?;
+    let (workers, total) = group.inspect(topic.queues()).workers(tx);
+    let workers = workers.into_iter().map(|worker| {
+        let leases = worker.oldest.into_iter().map(|leased| wire::LeaseInfo {
+            id: leased.id,
+            key: leased.key.map(|key| String::from_utf8_lossy(&key).into()),
+            attempt: leased.attempt,
+            until_ms: tx.now.wall_ms_at(leased.deadline),
+        });
+        wire::WorkerInfo {
+            client: worker.client,
+            in_flight: worker.in_flight,
+            waiting: worker.waiting,
+            leases: leases.collect(),
+        }
+    });
+    Ok(Answer::WorkerPage(wire::WorkerPage { workers: workers.collect(), total }))
+}

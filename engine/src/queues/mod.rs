@@ -1,0 +1,337 @@
+//! A topic's queues: appending messages to their partitions, and finding them again.
+
+pub mod clock_steps;
+mod ids;
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use ids::Ids;
+
+use crate::{
+    rows::{
+        GroupId, MessageRef, OffsetRange, PartitionId, QueueId, StoreError, TopicId,
+        chunks::{self, Chunk, ChunkId},
+        dead, index,
+        meta::{self, PartitionEnd, PartitionStart, Tally},
+        open_chunk::Arrival,
+        settings::TopicSettings,
+    },
+    transaction::Transaction,
+};
+
+pub struct Queues {
+    topic: TopicId,
+    settings: TopicSettings,
+    /// The partitions that have had a message.
+    partitions: BTreeMap<PartitionId, (PartitionStart, PartitionEnd)>,
+    /// The queue that got the last message without a key.
+    last_queue: u32,
+    /// When the last message became ready. After a load it may be later than that.
+    last_ready_ms: u64,
+    ids: Ids,
+    has_new_messages: bool,
+}
+
+/// Messages without a key go to the queues in turn, in equal stretches, which keeps chunks long.
+pub struct Spread {
+    stretch: usize,
+    placed: usize,
+}
+
+/// A place in a topic's order.
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    /// The first message that became ready at or after this time. 0 is the oldest message.
+    AtMs(u64),
+    End,
+}
+
+/// What the queues hold.
+impl Queues {
+    pub fn new(
+        topic: TopicId,
+        settings: TopicSettings,
+        partitions: BTreeMap<PartitionId, (PartitionStart, PartitionEnd)>,
+    ) -> Self {
+        Self {
+            topic,
+            last_queue: settings.queues - 1,
+            last_ready_ms: partitions.values().map(|(_, end)| end.last_ms).max().unwrap_or(0),
+            settings,
+            partitions,
+            ids: Ids::default(),
+            has_new_messages: false,
+        }
+    }
+
+    pub fn topic(&self) -> TopicId {
+        self.topic
+    }
+
+    pub fn settings(&self) -> &TopicSettings {
+        &self.settings
+    }
+
+    /// The partitions of the one queue named, or of all, with their end offsets.
+    pub fn partitions(&self, only: Option<QueueId>) -> impl Iterator<Item = (PartitionId, u64)> {
+        let (first, last) = only.map_or((QueueId(0), QueueId(u16::MAX)), |queue| (queue, queue));
+        let range =
+            PartitionId { queue: first, priority: 0 }..=PartitionId { queue: last, priority: u8::MAX };
+        self.partitions.range(range).map(|(&partition, (_, end))| (partition, end.offset))
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partitions.len()
+    }
+
+    /// The offsets of the messages that the partition has.
+    pub fn offsets(&self, partition: PartitionId) -> Range<u64> {
+        self.partitions.get(&partition).map_or(0..0, |(start, end)| start.offset..end.offset)
+    }
+
+    /// No message of the partition from this offset on has a ttl.
+    pub fn ttls_end(&self, partition: PartitionId) -> u64 {
+        self.partitions.get(&partition).map_or(0, |(_, end)| end.ttls_end.unwrap_or(end.offset))
+    }
+
+    /// Whether a message that the queues still hold may have a ttl.
+    pub fn has_ttls(&self) -> bool {
+        self.partitions.values().any(|(start, end)| start.offset < end.ttls_end.unwrap_or(end.offset))
+    }
+
+    pub fn has_trimmed(&self, place: OffsetRange) -> bool {
+        place.offset < self.offsets(place.partition()).start
+    }
+
+    /// How many messages the queues hold.
+    pub fn messages(&self) -> u64 {
+        self.partitions.values().map(|(start, end)| end.offset - start.offset).sum()
+    }
+
+    /// How many messages have ever entered the queues.
+    pub fn sent(&self) -> u64 {
+        self.partitions.values().map(|(_, end)| end.offset).sum()
+    }
+
+    /// The size of the messages, as `max_bytes` counts it.
+    pub fn bytes(&self) -> u64 {
+        self.partitions.values().map(|(start, end)| end.bytes.saturating_sub(start.bytes)).sum()
+    }
+
+    /// A number greater than every id that the topic has given, and no greater than any that it will.
+    pub fn id_bound(&self, tx: &Transaction) -> u64 {
+        self.ids.bound(tx)
+    }
+}
+
+/// Changes.
+impl Queues {
+    /// Stores new settings. An index that has no number yet gets one, and begins with the next message.
+    pub fn configure(&mut self, tx: &mut Transaction, mut settings: TopicSettings) {
+        for index in settings.indexes.iter_mut().filter(|index| index.number == 0) {
+            index.number = self.take_ids(tx, 1);
+        }
+        for gone in self.settings.indexes.iter().filter(|index| !settings.indexes.contains(index)) {
+            tx.rows.delete_range(index::whole_index(self.topic, gone.number));
+        }
+        tx.rows.put(meta::topic(self.topic), &settings);
+        self.settings = settings;
+    }
+
+    /// Gives the first of `count` numbers in a row, at most a batch. They serve as ids and as sequences.
+    pub fn take_ids(&mut self, tx: &mut Transaction, count: usize) -> u64 {
+        self.ids.take(tx, self.topic, count)
+    }
+
+    /// Begins to place about this many messages.
+    pub fn spread(&self, messages: usize) -> Spread {
+        Spread { stretch: messages.div_ceil(self.settings.queues as usize), placed: 0 }
+    }
+
+    /// Adds a message at the end of its partition.
+    pub fn append(
+        &mut self,
+        tx: &mut Transaction,
+        spread: &mut Spread,
+        arrival: Arrival,
+        message: &MessageRef,
+    ) {
+        let partition =
+            PartitionId { queue: self.queue_for(message.key(), spread), priority: message.priority };
+        if arrival.ready_at_ms < std::mem::replace(&mut self.last_ready_ms, arrival.ready_at_ms) {
+            // No chunk and no row of the index may reach across the step.
+            tx.close_chunks();
+            tx.rows.put(index::clock_step(self.topic, arrival.sequence), &());
+        }
+        let (_, end) = self.partitions.entry(partition).or_default();
+        if let Some(labels) = message.labels {
+            for key in index::entries(self.topic, &self.settings, labels, arrival.sequence) {
+                tx.rows.put(key, &OffsetRange::new(partition, end.offset, 1));
+            }
+        }
+        let compression = self.settings.compression();
+        tx.chunks.append(&mut tx.rows, (self.topic, partition), end, compression, arrival, message);
+        self.has_new_messages = true;
+    }
+
+    fn queue_for(&mut self, key: Option<&str>, spread: &mut Spread) -> QueueId {
+        let queue = match key {
+            // This is part of the stored format: a key must keep its queue in every release.
+            Some(key) => crc_fast::crc32_iscsi(key.as_bytes()) % self.settings.queues,
+            None => {
+                if spread.placed.is_multiple_of(spread.stretch) {
+                    self.last_queue = (self.last_queue + 1) % self.settings.queues;
+                }
+                spread.placed += 1;
+                self.last_queue
+            }
+        };
+        QueueId(queue as u16)
+    }
+
+    /// Says whether a message was appended since the last call.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_messages)
+    }
+
+    /// Removes a partition's first readable chunk, and any damage before it. Gives the bytes freed, and the
+    /// number of rows of the index that went with it.
+    pub fn trim(&mut self, tx: &mut Transaction, chunk: &Chunk) -> Result<(u64, usize), StoreError> {
+        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk)?;
+        let (start, _) = self.partitions.entry(chunk.id.partition).or_default();
+        chunks::delete(&mut tx.rows, chunk.id);
+        if start.offset < chunk.offsets().start {
+            chunks::delete_up_to(&mut tx.rows, start.offset, chunk.id);
+        }
+        let freed = chunk.partition_bytes.saturating_sub(start.bytes);
+        (start.offset, start.bytes) = (chunk.id.end, chunk.partition_bytes);
+        start.lost.retain(|lost| lost.end > chunk.id.end);
+        tx.rows.put(meta::partition_start(self.topic, chunk.id.partition), start);
+        tx.rows.note_freed(freed);
+        Ok((freed, index_rows))
+    }
+
+    /// Stores the tally that a topic without groups keeps for a partition.
+    pub fn set_tally(&mut self, tx: &mut Transaction, partition: PartitionId, tally: Option<Tally>) {
+        if let Some((start, _)) =
+            self.partitions.get_mut(&partition).filter(|(start, _)| start.tally != tally)
+        {
+            start.tally = tally;
+            tx.rows.put(meta::partition_start(self.topic, partition), start);
+        }
+    }
+
+    /// A group has finished the message for good, so it needs no copy of its own.
+    pub fn drop_copy(&self, tx: &mut Transaction, group: GroupId, place: OffsetRange) {
+        if self.has_trimmed(place) {
+            let id = ChunkId::copy(group, place.partition(), place.offset);
+            if let Ok(Some(copy)) = Chunk::get(&tx.rows, id)
+                && let Ok(origin) = copy.origin(place.offset)
+            {
+                tx.rows.delete(dead::copy_of(group, origin.id));
+                tx.rows.note_freed(copy.bodies_bytes() as u64);
+            }
+            chunks::delete(&mut tx.rows, id);
+        }
+    }
+}
+
+/// Finding messages.
+impl Queues {
+    /// Gives the chunk of the partition that holds the range's first message.
+    pub fn chunk(&self, tx: &mut Transaction, range: OffsetRange) -> Result<Arc<Chunk>, StoreError> {
+        self.read(tx, ChunkId::new(self.topic, range.partition(), range.offset + 1))
+    }
+
+    /// Gives that chunk, or the group's own copy if the partition no longer has the message.
+    pub fn chunk_for(
+        &self,
+        tx: &mut Transaction,
+        group: GroupId,
+        range: OffsetRange,
+    ) -> Result<Arc<Chunk>, StoreError> {
+        match self.has_trimmed(range) {
+            true => self.read(tx, ChunkId::copy(group, range.partition(), range.offset)),
+            false => self.chunk(tx, range),
+        }
+    }
+
+    fn read(&self, tx: &mut Transaction, id: ChunkId) -> Result<Arc<Chunk>, StoreError> {
+        let locate =
+            |error| chunks::locate_damage(error, &self.settings.name, id.partition, id.end - 1..id.end);
+        tx.chunks.read(&mut tx.rows, id).map_err(locate)
+    }
+
+    /// Gives the first of `offsets` whose header can be read, with its chunk, unless there is none or it is too far.
+    pub fn first_readable(
+        &self,
+        tx: &mut Transaction,
+        partition: PartitionId,
+        mut offsets: Range<u64>,
+    ) -> Result<Option<(u64, Arc<Chunk>)>, StoreError> {
+        for _ in 0..2 {
+            if offsets.is_empty() {
+                break;
+            }
+            match self.chunk(tx, OffsetRange::new(partition, offsets.start, 1)) {
+                Err(StoreError::Damaged(_)) => {
+                    offsets.start =
+                        chunks::unreadable_until(&tx.rows, self.topic, partition, offsets.clone())?
+                }
+                read => return Ok(Some((offsets.start, read?))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives the place of the message with this id, if a partition has it.
+    pub fn place_of(&self, tx: &mut Transaction, id: u64) -> Result<Option<OffsetRange>, StoreError> {
+        tx.close_chunks();
+        let sequence =
+            tx.rows.get(&index::enqueued(self.topic, id))?.map_or(id, |enqueued| enqueued.sequence);
+        let (_, commit) = index::commit_reaching(&tx.rows, self.topic, sequence)?.unwrap_or_default();
+        for indexed in commit.chunks {
+            if (indexed.first_sequence..=indexed.last_sequence).contains(&sequence)
+                && let chunk = self.chunk(tx, indexed.range)?
+                && let Some(offset) = chunk.offset_of(sequence)
+            {
+                let place = OffsetRange::new(indexed.range.partition(), offset, 1);
+                return Ok((chunk.origin(offset)?.id == id).then_some(place));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives each partition's offset at `position`.
+    pub fn offsets_at(
+        &self,
+        tx: &mut Transaction,
+        position: Position,
+    ) -> Result<BTreeMap<PartitionId, u64>, StoreError> {
+        let time_ms = match position {
+            Position::End => return Ok(self.partitions(None).collect()),
+            Position::AtMs(0) => {
+                return Ok(self.partitions.iter().map(|(&id, (start, _))| (id, start.offset)).collect());
+            }
+            Position::AtMs(time_ms) => time_ms,
+        };
+        tx.close_chunks();
+        let stretch = clock_steps::stretch_reaching(&tx.rows, self.topic, time_ms)?;
+        let is_before = |entry: &chunks::Entry| {
+            entry.sequence < stretch.start || (entry.sequence < stretch.end && entry.ready_at_ms < time_ms)
+        };
+        let mut offsets = BTreeMap::new();
+        for &partition in self.partitions.keys() {
+            let Range { start: mut least, end: mut most } = self.offsets(partition);
+            while least < most {
+                let middle = least.midpoint(most);
+                match self.first_readable(tx, partition, middle..most)? {
+                    Some((offset, chunk)) if is_before(chunk.entry(offset)) => least = offset + 1,
+                    _ => most = middle,
+                }
+            }
+            offsets.insert(partition, least);
+        }
+        Ok(offsets)
+    }
+}

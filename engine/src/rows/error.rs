@@ -1,0 +1,37 @@
+//! Why the store cannot be read or written.
+
+use std::fmt::Display;
+
+use popq_protocol::wire::{Code, Refusal};
+
+use super::family::Family;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store is closed while it recovers from a failed write")]
+    Closed,
+    #[error("this node does not lead its cluster: another does, or no majority of the nodes is in reach")]
+    NotLeader,
+    #[error("{0}")]
+    Failed(String),
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+}
+
+impl StoreError {
+    pub(super) fn in_row(family: Family, key: &[u8], fault: impl Display) -> Self {
+        Self::Damaged(format!("row {} of `{}`: {fault}", hex::encode(key), family.name()))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Closed => return Self::new(Code::Unavailable, error.to_string()),
+            StoreError::NotLeader => return Self::new(Code::NotLeader, error.to_string()),
+            StoreError::Failed(_) | StoreError::Damaged(_) => {}
+        }
+        tracing::error!(%error, "cannot read the store");
+        Self::new(Code::Storage, format!("the broker cannot read its store: {error}"))
+    }
+}

@@ -1,0 +1,436 @@
+//! The `meta` family: all that the engine holds in memory, apart from its leases.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, Bytes};
+use popq_protocol::{limits::MAX_QUEUES, wire::TokenInfo};
+use prost::Message;
+
+use super::{
+    error::StoreError,
+    family::Family,
+    ids::{GroupId, PartitionId, TopicId},
+    key::{Key, KeyRange, Prefix, RawKey, parse_partition, whole_family},
+    overlay::Rows,
+    settings::{GroupSettings, TopicSettings},
+};
+
+/// Every commit writes this row.
+#[derive(Clone, Message)]
+pub struct State {
+    /// A random number that seals receipts, so that those of another store mean nothing here.
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    /// The number of this commit.
+    #[prost(uint64, tag = "2")]
+    pub commit: u64,
+    #[prost(uint64, tag = "3")]
+    pub clock_us: u64,
+    /// The first id that no topic has been given.
+    #[prost(uint64, tag = "4")]
+    pub next_message: u64,
+    #[prost(uint64, tag = "5")]
+    pub next_checkpoint: u64,
+    /// The number that the next topic, group or token gets.
+    #[prost(uint64, tag = "6")]
+    pub next_number: u64,
+    /// When the last marker runs out.
+    #[prost(uint64, tag = "7")]
+    pub markers_until_us: u64,
+    /// The stalls that the present grace makes up for, oldest first.
+    #[prost(message, repeated, tag = "8")]
+    pub stalls: Vec<Stall>,
+}
+
+/// A time in which no lease could be renewed, on the broker's clock.
+#[derive(Clone, Copy, Message)]
+pub struct Stall {
+    #[prost(uint64, tag = "1")]
+    pub from_us: u64,
+    #[prost(uint64, tag = "2")]
+    pub to_us: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct DeferredCounts {
+    #[prost(uint64, tag = "1")]
+    pub scheduled: u64,
+    #[prost(uint64, tag = "2")]
+    pub held: u64,
+    /// The size of both kinds together.
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct PartitionStart {
+    /// The offset of the partition's oldest message.
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// The size of all messages before that one.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// The messages that a salvage could not bring along.
+    #[prost(message, repeated, tag = "3")]
+    pub lost: Vec<LostOffsets>,
+    /// A partition has a tally of its own only while its topic has no group.
+    #[prost(message, optional, tag = "4")]
+    pub tally: Option<Tally>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct LostOffsets {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    #[prost(uint64, tag = "2")]
+    pub end: u64,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct PartitionEnd {
+    /// The offset that the partition's next message gets.
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// The size of all messages before that one.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// When the partition's last message became ready, in Unix milliseconds.
+    #[prost(uint64, tag = "3")]
+    pub last_ms: u64,
+    /// No message from this offset on has a ttl. If the field is absent, any may have one.
+    #[prost(uint64, optional, tag = "4")]
+    pub ttls_end: Option<u64>,
+}
+
+/// Of the messages of one partition that a group has yet to examine, a tally counts those that it will not deliver.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Tally {
+    /// `expired` and `with_ttl` count the messages before this offset.
+    #[prost(uint64, tag = "1")]
+    pub end: u64,
+    /// The messages whose ttl ended before `as_of_ms`.
+    #[prost(uint64, tag = "2")]
+    pub expired: u64,
+    /// The other messages that have a ttl.
+    #[prost(uint64, tag = "3")]
+    pub with_ttl: u64,
+    #[prost(uint64, tag = "4")]
+    pub as_of_ms: u64,
+    /// `unmatched` counts the messages before this offset.
+    #[prost(uint64, tag = "5")]
+    pub filtered_to: u64,
+    /// The messages that the group's filter refuses, and that are not among the expired.
+    #[prost(uint64, tag = "6")]
+    pub unmatched: u64,
+}
+
+/// Each part of a group fills in its own fields of this row.
+#[derive(Clone, PartialEq, Message)]
+pub struct GroupCounts {
+    #[prost(uint64, tag = "1")]
+    pub acked: u64,
+    #[prost(uint64, tag = "2")]
+    pub revived: u64,
+    #[prost(uint64, tag = "3")]
+    pub retrying: u64,
+    #[prost(uint64, tag = "4")]
+    pub dead: u64,
+    /// The number of retry-nows so far.
+    #[prost(uint64, tag = "5")]
+    pub retry_round: u64,
+    /// The messages that are parked behind their keys.
+    #[prost(uint64, tag = "6")]
+    pub blocked: u64,
+    #[prost(uint64, tag = "7")]
+    pub skipped: u64,
+    #[prost(uint64, tag = "8")]
+    pub expired: u64,
+    /// How many keys have a row of their own.
+    #[prost(uint64, tag = "9")]
+    pub key_rows: u64,
+    /// The keys from this one on may have room for messages that are parked.
+    #[prost(bytes = "vec", optional, tag = "10")]
+    pub rescan_from: Option<Vec<u8>>,
+    #[prost(uint64, tag = "11")]
+    pub damaged: u64,
+    /// The first checkpoint after the last seek. Those before it are void.
+    #[prost(uint64, tag = "12")]
+    pub seek_fence: u64,
+    #[prost(uint64, tag = "13")]
+    pub popped: u64,
+    /// The number of nacks and rejects.
+    #[prost(uint64, tag = "14")]
+    pub failed: u64,
+    /// The number of the latest dead letter.
+    #[prost(uint64, tag = "15")]
+    pub deaths: u64,
+    /// Whether a dead letter of the group has ever been moved or purged.
+    #[prost(bool, tag = "16")]
+    pub has_removed_letters: bool,
+    /// Whether the filter has changed since the group examined a message, which may now wait and not match.
+    #[prost(bool, tag = "17")]
+    pub filter_changed: bool,
+}
+
+/// Where a group is in one partition.
+#[derive(Clone, Message)]
+pub struct CursorRow {
+    /// The first offset that the group has never examined.
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// How many messages before that offset have come back and are ready.
+    #[prost(uint64, tag = "2")]
+    pub returned: u64,
+    #[prost(uint64, tag = "3")]
+    pub redriven: u64,
+    /// The latest seeks that put the cursor forward.
+    #[prost(message, repeated, tag = "4")]
+    pub seeks: Vec<PastSeek>,
+    #[prost(message, optional, tag = "5")]
+    pub tally: Option<Tally>,
+    #[prost(message, optional, tag = "6")]
+    pub uncounted: Option<UncountedSeek>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct PastSeek {
+    /// The first message that was not finished.
+    #[prost(uint64, tag = "1")]
+    pub unfinished: u64,
+    /// The first message that was not examined.
+    #[prost(uint64, tag = "2")]
+    pub from: u64,
+    #[prost(uint64, tag = "3")]
+    pub to: u64,
+}
+
+/// A seek has passed over waiting messages, whose rows stay until they are counted as skipped.
+#[derive(Clone, Message)]
+pub struct UncountedSeek {
+    /// The partition's start at the seek. The group has its own copy of each message before it.
+    #[prost(uint64, tag = "1")]
+    pub partition_start: u64,
+    /// Where the seek went.
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+    /// The rows before this key are counted.
+    #[prost(bytes = "vec", tag = "3")]
+    pub(super) counted_to: Vec<u8>,
+}
+
+impl UncountedSeek {
+    pub fn new(partition_start: u64, to: u64) -> Self {
+        Self { partition_start, to, counted_to: Vec::new() }
+    }
+}
+
+fn kind(kind: u8) -> Prefix {
+    Prefix::of(Family::Meta).kind(kind)
+}
+
+pub(super) fn of_topic(topic: TopicId) -> Prefix {
+    kind(1).topic(topic)
+}
+
+pub(super) fn of_group(group: GroupId) -> Prefix {
+    of_topic(group.topic).kind(2).number(group.number)
+}
+
+pub fn state() -> Key<State> {
+    kind(0).key()
+}
+
+pub fn topic(topic: TopicId) -> Key<TopicSettings> {
+    of_topic(topic).key()
+}
+
+pub fn deferred_counts(topic: TopicId) -> Key<DeferredCounts> {
+    of_topic(topic).kind(0).key()
+}
+
+pub fn partition_end(topic: TopicId, partition: PartitionId) -> Key<PartitionEnd> {
+    of_topic(topic).kind(1).partition(partition).key()
+}
+
+pub fn partition_start(topic: TopicId, partition: PartitionId) -> Key<PartitionStart> {
+    of_topic(topic).kind(1).partition(partition).kind(0).key()
+}
+
+pub fn group(group: GroupId) -> Key<GroupSettings> {
+    of_group(group).key()
+}
+
+pub fn group_counts(group: GroupId) -> Key<GroupCounts> {
+    of_group(group).kind(1).key()
+}
+
+pub fn cursor(group: GroupId, partition: PartitionId) -> Key<CursorRow> {
+    of_group(group).kind(2).partition(partition).key()
+}
+
+pub fn token(serial: u64) -> Key<TokenInfo> {
+    kind(2).number(serial).key()
+}
+
+pub fn tokens() -> KeyRange<TokenInfo> {
+    kind(2).all()
+}
+
+/// In a cluster, this row says how far Raft's log is applied. Replication defines its value.
+pub fn applied() -> Key<Bytes> {
+    kind(3).key()
+}
+
+/// The keys of the two rows that storage and replication write into commits of their own.
+pub fn raw_state_key() -> RawKey {
+    state().bytes
+}
+
+pub fn raw_applied_key() -> RawKey {
+    applied().bytes
+}
+
+/// Gives the number of a store's last commit, from the value of its state row.
+pub fn commit_number(value: Option<Bytes>) -> Result<u64, StoreError> {
+    value.map_or(Ok(0), |value| Ok(state().decode(value)?.commit))
+}
+
+/// The whole family, decoded.
+#[derive(Default)]
+pub struct Catalog {
+    /// An empty store has none.
+    pub state: Option<State>,
+    pub tokens: Vec<TokenInfo>,
+    pub topics: BTreeMap<TopicId, StoredTopic>,
+}
+
+#[derive(Default)]
+pub struct StoredTopic {
+    pub settings: TopicSettings,
+    /// A topic has none until it has had a deferred message.
+    pub deferred: Option<DeferredCounts>,
+    pub partitions: BTreeMap<PartitionId, (PartitionStart, PartitionEnd)>,
+    pub groups: BTreeMap<GroupId, StoredGroup>,
+}
+
+#[derive(Default)]
+pub struct StoredGroup {
+    pub settings: GroupSettings,
+    pub counts: GroupCounts,
+    pub cursors: Vec<(PartitionId, CursorRow)>,
+}
+
+impl Catalog {
+    pub fn read(rows: &Rows) -> Result<Self, StoreError> {
+        let mut catalog = Self::default();
+        rows.for_each_raw(Family::Meta, whole_family(), |key, value| {
+            catalog.add(key, value).map_err(|fault| StoreError::in_row(Family::Meta, key, fault))
+        })?;
+        match catalog.topics.iter().find(|(_, topic)| !topic.is_possible()) {
+            Some((&id, _)) => Err(topic(id).damaged("the topic's counts are impossible")),
+            None => Ok(catalog),
+        }
+    }
+
+    /// In key order, a topic comes before its groups, and both come before their other rows.
+    fn add(&mut self, key: &[u8], value: Bytes) -> Result<(), Box<dyn std::error::Error>> {
+        const UNKNOWN: &str = "its key is of no known kind";
+        const ORPHAN: &str = "what it belongs to is missing";
+        let mut rest = match key {
+            [1, rest @ ..] => rest,
+            _ => {
+                match key {
+                    [0] => self.state = Some(State::decode(value)?),
+                    [2, serial @ ..] if serial.len() == 8 => self.tokens.push(TokenInfo::decode(value)?),
+                    [3] => {}
+                    _ => Err(UNKNOWN)?,
+                }
+                return Ok(());
+            }
+        };
+        let id = TopicId(rest.try_get_u64().map_err(|_| UNKNOWN)?);
+        if rest.is_empty() {
+            let settings = TopicSettings::decode(value)?;
+            if !(1..=MAX_QUEUES).contains(&settings.queues) {
+                Err("its number of queues is impossible")?;
+            }
+            self.topics.insert(id, StoredTopic { settings, ..Default::default() });
+            return Ok(());
+        }
+        let topic = self.topics.get_mut(&id).ok_or(ORPHAN)?;
+        match *rest {
+            [0] => topic.deferred = Some(Message::decode(value)?),
+            [1, a, b, c] => {
+                topic.partitions.entry(parse_partition([a, b, c])).or_default().1 = Message::decode(value)?
+            }
+            [1, a, b, c, 0] => {
+                topic.partitions.entry(parse_partition([a, b, c])).or_default().0 = Message::decode(value)?
+            }
+            [2, ..] => {
+                rest.advance(1);
+                let id = GroupId { topic: id, number: rest.try_get_u64().map_err(|_| UNKNOWN)? };
+                match (rest, topic.groups.get_mut(&id)) {
+                    ([], _) => {
+                        let settings = Message::decode(value)?;
+                        topic.groups.insert(id, StoredGroup { settings, ..Default::default() });
+                    }
+                    (_, None) => Err(ORPHAN)?,
+                    ([1], Some(group)) => group.counts = Message::decode(value)?,
+                    (&[2, a, b, c], Some(group)) => {
+                        group.cursors.push((parse_partition([a, b, c]), Message::decode(value)?))
+                    }
+                    _ => Err(UNKNOWN)?,
+                }
+            }
+            _ => Err(UNKNOWN)?,
+        }
+        Ok(())
+    }
+}
+
+impl StoredTopic {
+    /// Whether the topic's numbers can be added and subtracted as the engine does.
+    fn is_possible(&self) -> bool {
+        const MOST: u64 = 1 << 60;
+        let DeferredCounts { scheduled, held, bytes } = self.deferred.unwrap_or_default();
+        let ends = self.partitions.values().flat_map(|(_, end)| [end.offset, end.bytes]);
+        ends.chain([scheduled, held, bytes]).fold(0, u64::saturating_add) < MOST
+            && self
+                .partitions
+                .values()
+                .all(|(start, end)| start.offset <= end.offset && start.bytes <= end.bytes)
+    }
+}
+
+#[test]
+fn meta_keys_round_trip_and_sort_parents_first() {
+    let (id, partition) = (TopicId(255), PartitionId { queue: super::ids::QueueId(255), priority: 9 });
+    let group_id = GroupId { topic: id, number: 511 };
+    // The first field of every row but a name is a number, and the number here is the row's place.
+    let settings = TopicSettings::defaults("t").encode_to_vec();
+    let ordered = [
+        (state().bytes, vec![0x10, 1]),
+        (topic(id).bytes, settings.clone()),
+        (deferred_counts(id).bytes, vec![8, 2]),
+        (partition_end(id, partition).bytes, vec![8, 4]),
+        (partition_start(id, partition).bytes, vec![8, 3]),
+        (group(group_id).bytes, vec![0x10, 5]),
+        (group_counts(group_id).bytes, vec![8, 6]),
+        (cursor(group_id, partition).bytes, vec![8, 7]),
+        (topic(TopicId(256)).bytes, settings),
+    ];
+    assert!(ordered.is_sorted());
+    let of_topic = of_topic(id).all::<()>().bytes;
+    assert_eq!(
+        ordered.each_ref().map(|(key, _)| of_topic.contains(key)),
+        [false, true, true, true, true, true, true, true, false]
+    );
+
+    let mut catalog = Catalog::default();
+    ordered.into_iter().for_each(|(key, value)| catalog.add(&key, value.into()).unwrap());
+    let (topic, commit) = (&catalog.topics[&id], catalog.state.as_ref().unwrap().commit);
+    let ((start, end), group) = (&topic.partitions[&partition], &topic.groups[&group_id]);
+    assert_eq!([commit, topic.deferred.unwrap().scheduled, start.offset, end.offset], [1, 2, 3, 4]);
+    assert_eq!([group.settings.invisible_ms, group.counts.acked, group.cursors[0].1.offset], [5, 6, 7]);
+    assert_eq!((group.cursors[0].0, catalog.topics.len()), (partition, 2));
+}

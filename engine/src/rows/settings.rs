@@ -1,0 +1,153 @@
+//! The settings of topics and groups, and their defaults.
+
+use std::collections::BTreeMap;
+
+use popq_protocol::limits;
+use prost::{Enumeration, Message};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TopicSettings {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub queues: u32,
+    #[prost(uint64, tag = "3")]
+    pub dedup_window_ms: u64,
+    #[prost(uint64, tag = "4")]
+    pub retention_ms: u64,
+    /// 0 means unlimited.
+    #[prost(uint64, tag = "5")]
+    pub max_bytes: u64,
+    #[prost(message, repeated, tag = "6")]
+    pub indexes: Vec<PropertyIndex>,
+    #[prost(enumeration = "Compression", tag = "7")]
+    pub compression: i32,
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub notes: BTreeMap<String, String>,
+    #[prost(bool, tag = "9")]
+    pub has_lost_a_group: bool,
+    #[prost(uint64, optional, tag = "10")]
+    pub line_delay_ms: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PropertyIndex {
+    #[prost(string, tag = "1")]
+    pub property: String,
+    /// The index has the messages from this sequence on. No other index of its topic ever gets the number.
+    #[prost(uint64, tag = "2")]
+    pub number: u64,
+}
+
+/// The numbers are also those of the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum Compression {
+    None = 0,
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct GroupSettings {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, tag = "2")]
+    pub invisible_ms: u64,
+    #[prost(uint64, tag = "3")]
+    pub max_in_flight: u64,
+    /// 0 means unlimited.
+    #[prost(uint32, tag = "4")]
+    pub max_attempts: u32,
+    #[prost(uint64, tag = "5")]
+    pub backoff_min_ms: u64,
+    #[prost(uint64, tag = "6")]
+    pub backoff_max_ms: u64,
+    #[prost(bool, tag = "7")]
+    pub paused: bool,
+    #[prost(message, required, tag = "8")]
+    pub per_key: PerKey,
+    #[prost(uint64, tag = "9")]
+    pub once_for_ms: u64,
+    #[prost(string, repeated, tag = "10")]
+    pub tags: Vec<String>,
+    #[prost(string, tag = "11")]
+    pub filter: String,
+    /// 0 means unlimited.
+    #[prost(uint64, tag = "12")]
+    pub max_age_ms: u64,
+    /// The name is empty if dead letters stay in the group.
+    #[prost(string, tag = "13")]
+    pub dead_letter_topic: String,
+}
+
+/// What a group allows messages that have the same key.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct PerKey {
+    #[prost(enumeration = "KeyMode", tag = "1")]
+    pub mode: i32,
+    #[prost(uint32, tag = "2")]
+    pub limit: u32,
+}
+
+/// The numbers are also those of the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum KeyMode {
+    Ordered = 0,
+    Once = 1,
+    Limited = 2,
+    Any = 3,
+}
+
+impl TopicSettings {
+    pub fn defaults(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            queues: 1,
+            dedup_window_ms: 600_000,
+            retention_ms: 72 * 3_600_000,
+            ..Default::default()
+        }
+    }
+}
+
+impl GroupSettings {
+    pub fn defaults(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            invisible_ms: 30_000,
+            max_in_flight: limits::MAX_IN_FLIGHT,
+            max_attempts: 16,
+            backoff_min_ms: 1000,
+            backoff_max_ms: 600_000,
+            once_for_ms: 24 * 3_600_000,
+            ..Default::default()
+        }
+    }
+
+    pub fn forwards_dead_letters(&self) -> bool {
+        !self.dead_letter_topic.is_empty()
+    }
+}
+
+impl PerKey {
+    /// How many leases one key may have at once.
+    pub fn max_leases(self) -> u64 {
+        match self.mode() {
+            KeyMode::Ordered | KeyMode::Once => 1,
+            KeyMode::Limited => self.limit.into(),
+            KeyMode::Any => u64::MAX,
+        }
+    }
+
+    /// Whether a message that failed stays ahead of the others of its key.
+    pub fn keeps_order(self) -> bool {
+        matches!(self.mode(), KeyMode::Ordered | KeyMode::Once)
+    }
+
+    /// Whether an ack makes the group skip the key's later messages.
+    pub fn marks_keys_done(self) -> bool {
+        self.mode() == KeyMode::Once
+    }
+}

@@ -1,0 +1,71 @@
+//! The two clocks.
+
+use std::{ops::Add, time::Duration};
+
+/// A time on the broker's clock, which never steps, and stands still while the broker is down.
+/// Leases and windows run on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(u64);
+
+impl Tick {
+    pub const ZERO: Self = Self(0);
+
+    pub fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    pub fn as_micros(self) -> u64 {
+        self.0
+    }
+
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Tick {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// When a message is to become ready.
+#[derive(Clone, Copy, Debug)]
+pub enum Due {
+    AfterMs(u64),
+    /// The time is in Unix milliseconds.
+    AtMs(u64),
+    /// After this delay, and after the messages that joined its topic's line before it.
+    InLineAfterMs(u64),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub tick: Tick,
+    /// The wall clock, in Unix milliseconds. It may step either way, so no lease depends on it.
+    pub wall_ms: u64,
+}
+
+impl Now {
+    /// When the broker's clock will show `time`, in Unix milliseconds.
+    pub fn wall_ms_at(self, time: Tick) -> u64 {
+        self.wall_ms + time.since(self.tick).as_millis() as u64
+    }
+
+    /// The due time, in Unix milliseconds.
+    pub fn due_ms(self, due: Due) -> u64 {
+        match due {
+            Due::AfterMs(delay_ms) | Due::InLineAfterMs(delay_ms) => self.wall_ms.saturating_add(delay_ms),
+            Due::AtMs(at_ms) => at_ms,
+        }
+    }
+
+    /// The latest due time that has come. A delay counts from a clock that is rounded down, so a
+    /// message waits until its millisecond is over.
+    pub fn over_ms(self) -> u64 {
+        self.wall_ms.saturating_sub(1)
+    }
+}

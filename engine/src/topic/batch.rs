@@ -1,0 +1,76 @@
+//! The messages of one send, which are stored together or not at all.
+
+use bytes::Bytes;
+
+use crate::{
+    rows::{Labels, Message, MessageRef},
+    time::Due,
+};
+
+/// The messages lie in columns, as on the wire, so that no body is copied on its way here.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    bodies: Bytes,
+    sizes: Vec<u32>,
+    checksums: Vec<u32>,
+    /// There is one envelope per message, or none at all.
+    envelopes: Vec<Envelope>,
+}
+
+/// All of a message but its body.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub labels: Labels,
+    pub priority: u8,
+    pub timing: Timing,
+}
+
+/// When a message is to become ready. By default, that is at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub due: Option<Due>,
+    /// Whether the message waits for a commit.
+    pub is_held: bool,
+}
+
+impl Batch {
+    /// The columns must agree with each other, and the checksums with the bodies.
+    pub fn new(bodies: Bytes, sizes: Vec<u32>, checksums: Vec<u32>, envelopes: Vec<Envelope>) -> Self {
+        Self { bodies, sizes, checksums, envelopes }
+    }
+
+    /// A batch of messages that are ready at once.
+    pub fn of(messages: Vec<Message>) -> Self {
+        let bodies = Vec::from_iter(messages.iter().map(|message| &message.body[..])).concat().into();
+        let (sizes, checksums) =
+            messages.iter().map(|message| (message.body.len() as u32, message.checksum)).unzip();
+        let envelope =
+            |Message { labels, priority, .. }| Envelope { labels, priority, timing: Timing::default() };
+        Self { bodies, sizes, checksums, envelopes: messages.into_iter().map(envelope).collect() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sizes.len()
+    }
+
+    /// What the messages count for in `max_bytes`.
+    pub fn size(&self) -> u64 {
+        self.iter().map(|(message, _)| message.size()).sum()
+    }
+
+    pub fn dedup_ids(&self) -> impl Iterator<Item = &str> {
+        self.envelopes.iter().filter_map(|envelope| envelope.labels.dedup_id.as_deref())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (MessageRef<'_>, Timing)> {
+        let mut end = 0;
+        self.sizes.iter().zip(&self.checksums).enumerate().map(move |(index, (&size, &checksum))| {
+            let (start, envelope) = (end, self.envelopes.get(index));
+            end += size as usize;
+            let (priority, timing) =
+                envelope.map(|envelope| (envelope.priority, envelope.timing)).unwrap_or_default();
+            let labels = envelope.map(|envelope| &envelope.labels);
+            (MessageRef { bodies: &self.bodies, body: start..end, checksum, priority, labels }, timing)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! The groups of one topic.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
+
+use crate::{
+    group::Group,
+    queues::Queues,
+    rows::{GroupId, OffsetRange, PartitionId, Rows, StoreError},
+    transaction::Transaction,
+};
+
+#[derive(Default)]
+pub struct Groups {
+    by_id: BTreeMap<GroupId, Group>,
+    ids: BTreeMap<String, GroupId>,
+    /// The groups that have waiting pops, which a send may have to wake.
+    awaited: BTreeSet<GroupId>,
+}
+
+/// The text of the error for a group that is missing.
+pub struct NoSuchGroup(pub String);
+
+impl NoSuchGroup {
+    /// The text lists the groups that there are, since the name is most likely mistyped.
+    pub fn new<'a>(topic: &str, name: &str, groups: impl ExactSizeIterator<Item = &'a String>) -> Self {
+        const LISTED: usize = 20;
+        let count = groups.len();
+        let names = Vec::from_iter(groups.take(LISTED).map(String::as_str)).join(", ");
+        let there = match count {
+            0 => "it has no groups".to_owned(),
+            1..=LISTED => format!("its groups are: {names}"),
+            _ => format!("its groups are: {names} and {} more", count - LISTED),
+        };
+        Self(format!("topic {topic:?} has no group {name:?}; {there}"))
+    }
+}
+
+impl Groups {
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn get(&self, id: GroupId) -> Option<&Group> {
+        self.by_id.get(&id)
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Group> {
+        self.by_id.get(self.ids.get(name)?)
+    }
+
+    pub(super) fn named(&self, topic: &str, name: &str) -> Result<&Group, NoSuchGroup> {
+        self.find(name).ok_or_else(|| NoSuchGroup::new(topic, name, self.ids.keys()))
+    }
+
+    /// The groups in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.after("")
+    }
+
+    /// The groups whose names come after `name`, in order.
+    pub fn after(&self, name: &str) -> impl Iterator<Item = &Group> + use<'_> {
+        let ids = self.ids.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        ids.filter_map(|(_, id)| self.by_id.get(id))
+    }
+
+    pub(super) fn insert(&mut self, tx: &mut Transaction, group: Group) -> &mut Group {
+        tx.changes.note(group.id());
+        self.ids.insert(group.settings().name.clone(), group.id());
+        self.by_id.entry(group.id()).or_insert(group)
+    }
+
+    pub(super) fn remove(&mut self, id: GroupId) -> Option<Group> {
+        self.awaited.remove(&id);
+        self.by_id.remove(&id).inspect(|group| _ = self.ids.remove(&group.settings().name))
+    }
+
+    pub(super) fn into_all(self) -> impl Iterator<Item = Group> {
+        self.by_id.into_values()
+    }
+
+    pub(super) fn edit(&mut self, tx: &mut Transaction, id: GroupId) -> Option<&mut Group> {
+        self.by_id.get_mut(&id).inspect(|_| tx.changes.note(id))
+    }
+
+    pub(super) fn edit_named(
+        &mut self,
+        tx: &mut Transaction,
+        topic: &str,
+        name: &str,
+    ) -> Result<&mut Group, NoSuchGroup> {
+        let group = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
+        group
+            .inspect(|group| tx.changes.note(group.id()))
+            .ok_or_else(|| NoSuchGroup::new(topic, name, self.ids.keys()))
+    }
+
+    pub(super) fn wake(&mut self, queues: &Queues, tx: &mut Transaction, id: GroupId) {
+        match self.by_id.get_mut(&id).is_some_and(|group| group.wake_waiters(queues, tx)) {
+            true => self.awaited.insert(id),
+            false => self.awaited.remove(&id),
+        };
+    }
+
+    pub(super) fn wake_awaited(&mut self, queues: &Queues, tx: &mut Transaction) {
+        self.awaited.retain(|id| self.by_id.get_mut(id).is_some_and(|group| group.wake_waiters(queues, tx)));
+    }
+
+    pub(super) fn save(&mut self, rows: &mut Rows, id: GroupId) {
+        self.by_id.get_mut(&id).into_iter().for_each(|group| group.save(rows));
+    }
+
+    /// Gives for each partition the first message that some group has not finished, and that group.
+    /// It costs as much as the groups have cursors, however many leases they hold.
+    pub(super) fn first_needed(
+        &self,
+        queues: &Queues,
+        rows: &Rows,
+    ) -> Result<BTreeMap<PartitionId, (u64, GroupId)>, StoreError> {
+        let mut needed = BTreeMap::new();
+        let mut need = |partition, by: (u64, GroupId)| {
+            needed.entry(partition).and_modify(|first| *first = by.min(*first)).or_insert(by);
+        };
+        for (&id, group) in &self.by_id {
+            for partition in group.begun_partitions() {
+                need(partition, (group.first_unfinished(rows, partition)?, id));
+            }
+        }
+        let has_gaps = |group: &&Group| group.begun_partitions().len() < queues.partition_count();
+        let with_gaps = Vec::from_iter(self.by_id.values().filter(has_gaps));
+        for (partition, _) in queues.partitions(None) {
+            if let Some(group) = with_gaps.iter().find(|group| !group.has_begun(partition)) {
+                need(partition, (0, group.id()));
+            }
+        }
+        Ok(needed)
+    }
+
+    /// Gives the group that needs the topic's oldest message, if any needs one that can be read.
+    pub fn oldest_holder(&self, queues: &Queues, tx: &mut Transaction) -> Option<GroupId> {
+        let needed = self.first_needed(queues, &tx.rows).ok()?;
+        let unfinished =
+            needed.into_iter().filter(|&(partition, (offset, _))| offset < queues.offsets(partition).end);
+        let sequences = unfinished.filter_map(|(partition, (offset, group))| {
+            let chunk = queues.chunk_for(tx, group, OffsetRange::new(partition, offset, 1)).ok()?;
+            Some((chunk.entry(offset).sequence, group))
+        });
+        sequences.min().map(|(_, group)| group)
+    }
+}

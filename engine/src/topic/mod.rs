@@ -1,0 +1,388 @@
+//! A topic. It owns its queues, its deferred messages and its groups.
+
+mod batch;
+mod deferred;
+mod groups;
+mod retention;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use batch::{Batch, Envelope, Timing};
+use deferred::Deferred;
+pub use deferred::{Decided, Decision, LEAST_DUE_BYTES, Overdue};
+use groups::Groups;
+pub use groups::NoSuchGroup;
+pub use retention::CHUNK_ROWS;
+
+use crate::{
+    filter::Filter,
+    group::{Group, GroupConfig, LOOK_WITHIN, LookAhead, Scan},
+    planted::Bug,
+    queues::{Position, Queues, clock_steps},
+    rows::{
+        GroupId, OffsetRange, PartitionId, Rows, StoreError, TopicId, dead, deletion, expiring,
+        meta::{self, DeferredCounts, StoredGroup, StoredTopic},
+        open_chunk::Arrival,
+        settings::TopicSettings,
+    },
+    time::Tick,
+    transaction::{Task, Transaction},
+};
+
+pub struct Topic {
+    queues: Queues,
+    deferred: Deferred,
+    groups: Groups,
+    /// While the topic has no group, it counts its expired messages itself.
+    look_aheads: BTreeMap<PartitionId, LookAhead>,
+}
+
+/// The dedup ids of one request, each with the id of the message that has it.
+#[derive(Default)]
+pub struct DedupIds(BTreeMap<(TopicId, String), u64>);
+
+pub struct Sent {
+    pub first_id: u64,
+    /// Each message that was not stored has its index here, with the id of the one that it repeats.
+    pub duplicates: Vec<(u32, u64)>,
+}
+
+/// Whether a topic can take a send within its `max_bytes`.
+pub enum Room {
+    Enough,
+    /// Trimming has more to do than fits one slice.
+    BeingMade,
+    Lacking,
+}
+
+/// Its life, and its rows.
+impl Topic {
+    pub fn create(tx: &mut Transaction, settings: TopicSettings) -> Self {
+        let id = TopicId(tx.take_number());
+        tx.rows.put(meta::topic(id), &settings);
+        let (queues, deferred) =
+            (Queues::new(id, settings, BTreeMap::new()), Deferred::restore(tx, id, None));
+        Self { queues, deferred, groups: Groups::default(), look_aheads: BTreeMap::new() }
+    }
+
+    pub fn restore(tx: &mut Transaction, id: TopicId, stored: StoredTopic) -> Result<Self, StoreError> {
+        let tallies = stored.partitions.iter().filter(|(_, (start, _))| start.tally.is_some());
+        let mut topic = Self {
+            look_aheads: tallies
+                .map(|(&partition, (start, _))| (partition, LookAhead::restore(start.tally)))
+                .collect(),
+            queues: Queues::new(id, stored.settings, stored.partitions),
+            deferred: Deferred::restore(tx, id, stored.deferred),
+            groups: Groups::default(),
+        };
+        for (id, StoredGroup { settings, counts, cursors }) in stored.groups {
+            let filter = Filter::of(&settings).map_err(|fault| meta::group(id).damaged(fault))?;
+            let group = Group::restore(tx, id, GroupConfig { settings, filter }, counts, cursors);
+            topic.groups.insert(tx, group);
+        }
+        if topic.queues.messages() > 0 {
+            tx.deadlines.no_later_than(Task::LookAhead, id, Tick::ZERO);
+            tx.deadlines.no_later_than(Task::Trim, id, Tick::ZERO);
+        }
+        Ok(topic)
+    }
+
+    pub fn configure(&mut self, tx: &mut Transaction, settings: TopicSettings) {
+        if settings.line_delay_ms != self.settings().line_delay_ms {
+            tx.deadlines.falls_due(self.id(), 0);
+        }
+        tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick);
+        self.queues.configure(tx, settings);
+    }
+
+    /// Deletes the topic's rows. After that it must be [closed](Self::close).
+    pub fn delete_rows(&self, tx: &mut Transaction) -> Result<(), StoreError> {
+        // An open chunk would otherwise be written after the delete.
+        tx.close_chunks();
+        deletion::delete_topic(&mut tx.rows, self.id()).map(|()| tx.rows.note_freed(self.bytes()))
+    }
+
+    pub fn close(self, tx: &mut Transaction) {
+        tx.forget(self.id().into());
+        tx.set_holding(self.id(), false);
+        self.groups.into_all().for_each(|group| group.close(tx));
+    }
+
+    /// Follows up on what the round has changed: new messages wake waiters, and will need trimming and counting.
+    pub fn end_round(&mut self, tx: &mut Transaction) {
+        tx.set_holding(self.id(), self.deferred.counts().held > 0);
+        if self.queues.take_news() {
+            self.trim_later(tx);
+            tx.deadlines.no_later_than(Task::LookAhead, self.id(), tx.now.tick + LOOK_WITHIN);
+            if !Bug::WakesNobodyOnASend.is_planted() {
+                self.groups.wake_awaited(&self.queues, tx);
+            }
+        }
+    }
+
+    /// Wakes the waiters of a group that the round has changed.
+    pub fn end_round_of(&mut self, tx: &mut Transaction, group: GroupId) {
+        self.groups.wake(&self.queues, tx, group);
+    }
+
+    pub fn save(&mut self, rows: &mut Rows) {
+        self.deferred.save(rows);
+    }
+
+    pub fn save_group(&mut self, rows: &mut Rows, group: GroupId) {
+        self.groups.save(rows, group);
+    }
+}
+
+/// What it is.
+impl Topic {
+    pub fn id(&self) -> TopicId {
+        self.queues.topic()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.settings().name
+    }
+
+    pub fn settings(&self) -> &TopicSettings {
+        self.queues.settings()
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn deferred_counts(&self) -> DeferredCounts {
+        self.deferred.counts()
+    }
+
+    /// The size of its messages, as `max_bytes` counts it.
+    pub fn bytes(&self) -> u64 {
+        self.queues.bytes() + self.deferred.counts().bytes
+    }
+
+    /// For a topic without groups: gives how many of its messages have expired, and when the oldest other became ready.
+    pub fn unclaimed(&self, tx: &mut Transaction) -> (u64, Option<u64>) {
+        let oldest = self.queues.partitions(None).filter_map(|(partition, end)| {
+            let from = self.look_aheads.get(&partition).map_or(0, LookAhead::deliverable_from);
+            let first = Some(self.queues.offsets(partition).start.max(from)).filter(|&first| first < end)?;
+            Some(self.queues.chunk(tx, OffsetRange::new(partition, first, 1)).ok()?.entry(first).ready_at_ms)
+        });
+        (self.look_aheads.values().map(LookAhead::expired).sum(), oldest.min())
+    }
+
+    /// Gives the place of a message. If only a copy is left, and one of `groups` has it, it also gives that group.
+    pub fn locate<'a>(
+        &self,
+        tx: &mut Transaction,
+        id: u64,
+        groups: impl Iterator<Item = &'a Group>,
+    ) -> Result<Option<(OffsetRange, Option<GroupId>)>, StoreError> {
+        if let Some(place) = self.queues.place_of(tx, id)? {
+            return Ok(Some((place, None)));
+        }
+        for group in groups {
+            if let Some(place) = tx.rows.get(&dead::copy_of(group.id(), id))? {
+                return Ok(Some((place, Some(group.id()))));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Its groups. One that is handed out for changing comes with the queues that it reads.
+impl Topic {
+    pub fn groups(&self) -> &Groups {
+        &self.groups
+    }
+
+    pub fn group(&self, name: &str) -> Result<&Group, NoSuchGroup> {
+        self.groups.named(self.name(), name)
+    }
+
+    pub fn has_had_a_group(&self) -> bool {
+        self.groups.count() > 0 || self.settings().has_lost_a_group
+    }
+
+    pub fn edit_group(&mut self, tx: &mut Transaction, id: GroupId) -> Option<(&mut Queues, &mut Group)> {
+        self.groups.edit(tx, id).map(|group| (&mut self.queues, group))
+    }
+
+    pub fn edit_group_named(
+        &mut self,
+        tx: &mut Transaction,
+        name: &str,
+    ) -> Result<(&mut Queues, &mut Group), NoSuchGroup> {
+        let group = self.groups.edit_named(tx, &self.queues.settings().name, name)?;
+        Ok((&mut self.queues, group))
+    }
+
+    pub fn create_group(
+        &mut self,
+        tx: &mut Transaction,
+        config: GroupConfig,
+        from: Position,
+    ) -> Result<(), StoreError> {
+        let offsets = self.queues.offsets_at(tx, from)?;
+        let id = GroupId { topic: self.id(), number: tx.take_number() };
+        let group = Group::create(tx, id, config, offsets);
+        self.groups.insert(tx, group);
+        for partition in std::mem::take(&mut self.look_aheads).into_keys() {
+            self.queues.set_tally(tx, partition, None);
+        }
+        Ok(())
+    }
+
+    pub fn delete_group(&mut self, tx: &mut Transaction, name: &str) -> Result<(), NoSuchGroup> {
+        let id = self.group(name)?.id();
+        self.groups.remove(id).into_iter().for_each(|group| group.delete(tx));
+        let settings = TopicSettings { has_lost_a_group: true, ..self.settings().clone() };
+        self.queues.configure(tx, settings);
+        tx.deadlines.no_later_than(Task::LookAhead, self.id(), tx.now.tick);
+        Ok(())
+    }
+}
+
+/// Sending.
+impl Topic {
+    /// Trims finished messages, if the topic needs that to take `bytes` more.
+    pub fn make_room(&mut self, tx: &mut Transaction, bytes: u64) -> Result<Room, StoreError> {
+        let (excess, max_bytes, mut effort) = (self.excess_bytes(bytes), self.settings().max_bytes, 0);
+        if excess > 0 && bytes <= max_bytes {
+            // This frees more than is needed, so that the next sends find room at once.
+            retention::trim(&mut self.queues, &mut self.groups, tx, excess + max_bytes / 16, &mut effort)?;
+        }
+        Ok(match self.excess_bytes(bytes) {
+            0 => Room::Enough,
+            _ if effort >= tx.bounds.trim_rows => Room::BeingMade,
+            _ => Room::Lacking,
+        })
+    }
+
+    /// Reads which of the batch's dedup ids are taken, so that storing it cannot fail.
+    pub fn read_dedup_ids(
+        &self,
+        tx: &Transaction,
+        batch: &Batch,
+        taken: &mut DedupIds,
+    ) -> Result<(), StoreError> {
+        for dedup_id in batch.dedup_ids() {
+            let marker = tx.marker(&expiring::dedup_id(self.id(), dedup_id))?;
+            taken.0.extend(marker.map(|marker| ((self.id(), dedup_id.to_owned()), marker.id)));
+        }
+        Ok(())
+    }
+
+    /// Stores a batch that has room, and whose dedup ids are read. This writes nothing per group.
+    pub fn send(&mut self, tx: &mut Transaction, batch: &Batch, taken: &mut DedupIds) -> Sent {
+        let (first_id, mut spread) =
+            (self.queues.take_ids(tx, batch.count()), self.queues.spread(batch.count()));
+        let mut duplicates = Vec::new();
+        for (id, (message, timing)) in (first_id..).zip(batch.iter()) {
+            if let Some(dedup_id) = message.labels.and_then(|labels| labels.dedup_id.as_ref()) {
+                let first = *taken.0.entry((self.id(), dedup_id.clone())).or_insert(id);
+                if first != id {
+                    duplicates.push(((id - first_id) as u32, first));
+                    continue;
+                }
+                let window = Duration::from_millis(self.settings().dedup_window_ms);
+                tx.put_marker(expiring::dedup_id(self.id(), dedup_id), id, window);
+            }
+            if message.labels.is_none() || !self.deferred.defer(&self.queues, tx, id, &message, timing) {
+                let arrival = Arrival { sequence: id, ready_at_ms: tx.now.wall_ms, origin: None };
+                self.queues.append(tx, &mut spread, arrival, &message);
+            }
+        }
+        Sent { first_id, duplicates }
+    }
+
+    /// How far the topic would be past `max_bytes` with `more`.
+    fn excess_bytes(&self, more: u64) -> u64 {
+        match self.settings().max_bytes {
+            0 => 0,
+            max_bytes => (self.bytes() + more).saturating_sub(max_bytes),
+        }
+    }
+}
+
+/// Its deferred messages.
+impl Topic {
+    pub fn decide(
+        &mut self,
+        tx: &mut Transaction,
+        id: u64,
+        decision: Decision,
+    ) -> Result<Decided, StoreError> {
+        self.deferred.decide(&self.queues, tx, id, decision)
+    }
+
+    /// Gives a page of the deferred messages with this key that `decision` applies to, and where the next starts.
+    pub fn deferred_with_key(
+        &self,
+        rows: &Rows,
+        key: &str,
+        start: u64,
+        decision: Decision,
+    ) -> Result<(Vec<u64>, Option<u64>), StoreError> {
+        self.deferred.ids_with_key(rows, key, start, decision)
+    }
+
+    pub fn take_overdue(
+        &mut self,
+        tx: &mut Transaction,
+        after: Duration,
+        max: usize,
+    ) -> Result<Overdue, StoreError> {
+        self.deferred.take_overdue(tx, after, max)
+    }
+
+    /// Makes the scheduled messages ready that are due, until `budget` is used up. Says how many bytes those were.
+    pub fn enqueue_due(&mut self, tx: &mut Transaction, budget: usize) -> Result<usize, StoreError> {
+        self.deferred.enqueue_due(&mut self.queues, tx, budget)
+    }
+}
+
+/// Background work, a slice at a time.
+impl Topic {
+    /// Trims what is past the retention, and what `max_bytes` or the disk has no room for.
+    pub fn trim(&mut self, tx: &mut Transaction, effort: &mut usize) -> Result<(), StoreError> {
+        let wanted = self.excess_bytes(0).max(tx.space.shed_bytes);
+        let freed = retention::trim(&mut self.queues, &mut self.groups, tx, wanted, effort);
+        if self.queues.messages() > 0 {
+            self.trim_later(tx);
+        }
+        if freed? > 0 && *effort >= tx.bounds.trim_rows {
+            tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick);
+        }
+        clock_steps::remove_trimmed(&mut tx.rows, self.id())
+    }
+
+    fn trim_later(&self, tx: &mut Transaction) {
+        let pause = Duration::from_millis((self.settings().retention_ms / 8).clamp(1000, 60_000));
+        tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick + pause);
+    }
+
+    /// Has the groups look ahead that may pass over new messages. A topic without groups looks ahead itself,
+    /// while `budget` lasts, and says when on the wall clock to look again.
+    pub fn look_ahead(
+        &mut self,
+        tx: &mut Transaction,
+        budget: &mut usize,
+    ) -> Result<Option<u64>, StoreError> {
+        let (has_ttls, mut next_ms) = (self.queues.has_ttls(), None);
+        for group in self.groups.iter().filter(|group| group.may_pass_over_new_messages(has_ttls)) {
+            tx.deadlines.no_later_than(Task::LookAhead, group.id(), tx.now.tick);
+        }
+        if self.groups.count() == 0 && has_ttls {
+            for (partition, _) in Vec::from_iter(self.queues.partitions(None)) {
+                let look_ahead = self.look_aheads.entry(partition).or_default();
+                let mut scan = Scan { queues: &self.queues, filter: None, budget };
+                let outcome =
+                    look_ahead.update(tx, &mut scan, partition, self.queues.offsets(partition).start);
+                self.queues.set_tally(tx, partition, look_ahead.tally());
+                next_ms = next_ms.into_iter().chain(outcome?).min();
+            }
+        }
+        Ok(next_ms)
+    }
+}

@@ -1,0 +1,158 @@
+//! The one queue of deadlines: when each kind of background work is next due, for each topic and group.
+//!
+//! Whatever makes work sets its deadline. One that is too early does no harm: its task finds the true time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    rows::{GroupId, TopicId},
+    time::{Now, Tick},
+};
+
+/// The wall clock can step while the broker sleeps, so it is looked at this often while a message is scheduled.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    /// Moves a group's dead letters to another topic.
+    Forward,
+    /// Makes a group's retries ready.
+    Retry,
+    /// Frees the parked messages that a group's keys have room for.
+    RescanKeys,
+    /// Counts or expires the waiting messages that will not be delivered.
+    LookAhead,
+    /// Makes a topic's scheduled messages ready. This task alone runs on the wall clock.
+    EnqueueDue,
+    /// Removes a topic's finished messages.
+    Trim,
+    /// Deletes old answers, ack records and markers.
+    ExpireRows,
+    /// Wakes more of a group's waiting pops.
+    Wake,
+}
+
+impl Task {
+    pub const ALL: [Self; 8] = [
+        Self::Forward,
+        Self::Retry,
+        Self::RescanKeys,
+        Self::LookAhead,
+        Self::EnqueueDue,
+        Self::Trim,
+        Self::ExpireRows,
+        Self::Wake,
+    ];
+
+    /// The present time on the task's clock.
+    fn time(self, now: Now) -> u64 {
+        if self == Self::EnqueueDue { now.over_ms() } else { now.tick.as_micros() }
+    }
+}
+
+/// Whose work a task is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    Broker,
+    Topic(TopicId),
+    Group(GroupId),
+}
+
+impl From<TopicId> for Owner {
+    fn from(topic: TopicId) -> Self {
+        Self::Topic(topic)
+    }
+}
+
+impl From<GroupId> for Owner {
+    fn from(group: GroupId) -> Self {
+        Self::Group(group)
+    }
+}
+
+/// It is ordered by task first, so that a flood of one kind hides no deadline of another.
+#[derive(Default)]
+pub struct Deadlines {
+    by_time: [BTreeSet<(u64, Owner)>; Task::ALL.len()],
+    by_owner: BTreeMap<(Owner, Task), u64>,
+}
+
+impl Deadlines {
+    /// Sets a deadline on the broker's clock, unless an earlier one is set.
+    pub fn no_later_than(&mut self, task: Task, owner: impl Into<Owner>, time: Tick) {
+        debug_assert_ne!(task, Task::EnqueueDue);
+        self.lower(task, owner.into(), time.as_micros());
+    }
+
+    /// Notes that a message of the topic falls due at this time on the wall clock.
+    pub fn falls_due(&mut self, topic: TopicId, at_ms: u64) {
+        self.lower(Task::EnqueueDue, topic.into(), at_ms);
+    }
+
+    /// Sets a deadline `pause` from now, in place of any that is set.
+    pub fn postpone(&mut self, task: Task, owner: Owner, now: Now, pause: Duration) {
+        self.cancel(task, owner);
+        self.lower(
+            task,
+            owner,
+            task.time(Now { tick: now.tick + pause, wall_ms: now.wall_ms + pause.as_millis() as u64 }),
+        );
+    }
+
+    fn lower(&mut self, task: Task, owner: Owner, time: u64) {
+        if self.by_owner.get(&(owner, task)).is_none_or(|&old| time < old) {
+            self.cancel(task, owner);
+            self.by_owner.insert((owner, task), time);
+            self.by_time[task as usize].insert((time, owner));
+        }
+    }
+
+    pub fn cancel(&mut self, task: Task, owner: impl Into<Owner>) {
+        let owner = owner.into();
+        if let Some(old) = self.by_owner.remove(&(owner, task)) {
+            self.by_time[task as usize].remove(&(old, owner));
+        }
+    }
+
+    pub fn cancel_all(&mut self, owner: impl Into<Owner> + Copy) {
+        Task::ALL.into_iter().for_each(|task| self.cancel(task, owner));
+    }
+
+    pub fn has_any(&self, task: Task) -> bool {
+        !self.by_time[task as usize].is_empty()
+    }
+
+    pub fn is_due(&self, task: Task, owner: impl Into<Owner>, now: Now) -> bool {
+        self.by_owner.get(&(owner.into(), task)).is_some_and(|&time| time <= task.time(now))
+    }
+
+    /// The owners for which the task is due, the earliest first.
+    pub fn due(&self, task: Task, now: Now) -> impl Iterator<Item = Owner> {
+        let due = self.by_time[task as usize].iter().take_while(move |&&(time, _)| time <= task.time(now));
+        due.map(|&(_, owner)| owner)
+    }
+
+    /// Removes the task's earliest deadline if it has come, and gives its owner.
+    pub fn take_due(&mut self, task: Task, now: Now) -> Option<Owner> {
+        let owner = self.due(task, now).next()?;
+        self.cancel(task, owner);
+        Some(owner)
+    }
+
+    /// When to look at the deadlines next, on the broker's clock. It may be in the past.
+    pub fn next(&self, now: Now) -> Option<Tick> {
+        let next_of = |task: Task| {
+            let &(time, _) = self.by_time[task as usize].first()?;
+            Some(match task {
+                Task::EnqueueDue => {
+                    now.tick + Duration::from_millis(time.saturating_sub(now.over_ms())).min(LONGEST_SLEEP)
+                }
+                _ => Tick::from_micros(time),
+            })
+        };
+        Task::ALL.into_iter().filter_map(next_of).min()
+    }
+}

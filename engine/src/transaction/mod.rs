@@ -1,0 +1,225 @@
+//! The open commit, and what all topics and groups share while they add to it.
+//!
+//! A topic or group is handed out for changing only after it is [noted](Changes) here. At the end of each round
+//! the engine wakes the waiters of what is noted, and sealing writes its counts, cursors and checkpoints. So
+//! no rule has to remember either, and each of those rows is written once a commit.
+
+mod changes;
+mod checkpoints;
+mod deadlines;
+mod open_chunks;
+mod row_expiry;
+mod stuck;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use changes::Changes;
+pub use checkpoints::Checkpoints;
+pub use deadlines::{Deadlines, Owner, Task};
+use open_chunks::OpenChunks;
+use row_expiry::{RowExpiry, marker};
+use stuck::Stuck;
+
+use crate::{
+    bounds::Bounds,
+    rows::{
+        CheckpointId, Commit, GroupId, Key, Rows, Space, StoreError, TopicId,
+        expiring::Marker,
+        meta::{self, Stall, State},
+    },
+    time::{Now, Tick},
+};
+
+/// Ids grow, so the waiter with the least has waited longest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WaiterId(pub u64);
+
+pub struct Transaction {
+    /// The time of the present command or task.
+    pub now: Now,
+    pub bounds: Bounds,
+    pub space: Space,
+    pub rows: Rows,
+    pub chunks: OpenChunks,
+    pub checkpoints: Checkpoints,
+    pub expiry: RowExpiry,
+    pub deadlines: Deadlines,
+    pub changes: Changes,
+    pub stuck: Stuck,
+    state: State,
+    /// The group that each waiting pop waits for.
+    waiters: BTreeMap<WaiterId, GroupId>,
+    woken: Vec<WaiterId>,
+    /// The topics that have held messages, whose resolvers are asked by the broker's clock.
+    holding: BTreeSet<TopicId>,
+    /// How much of the open commit is background work.
+    background_bytes: usize,
+}
+
+impl Transaction {
+    pub fn new(rows: Rows, state: State, bounds: Bounds, header_cache_bytes: usize) -> Self {
+        let mut deadlines = Deadlines::default();
+        deadlines.no_later_than(Task::ExpireRows, Owner::Broker, Tick::ZERO);
+        Self {
+            now: Now { tick: Tick::from_micros(state.clock_us), wall_ms: 0 },
+            bounds,
+            space: Space::PLENTY,
+            rows,
+            chunks: OpenChunks::new(header_cache_bytes),
+            checkpoints: Checkpoints::new(CheckpointId(state.next_checkpoint)),
+            expiry: RowExpiry::stored(),
+            deadlines,
+            changes: Changes::default(),
+            stuck: Stuck::default(),
+            state,
+            waiters: BTreeMap::new(),
+            woken: Vec::new(),
+            holding: BTreeSet::new(),
+            background_bytes: 0,
+        }
+    }
+
+    pub fn put_marker(&mut self, key: Key<Marker>, id: u64, lasts: Duration) {
+        self.expiry.put_marker(&mut self.rows, key, id, self.now.tick + lasts);
+    }
+
+    /// Gives the marker, unless its time is up.
+    pub fn marker(&self, key: &Key<Marker>) -> Result<Option<Marker>, StoreError> {
+        marker(&self.rows, key, self.now.tick)
+    }
+
+    /// Drops the background work of a topic or group that is deleted.
+    pub fn forget(&mut self, owner: Owner) {
+        self.deadlines.cancel_all(owner);
+        self.stuck.forget(owner);
+    }
+
+    pub fn close_chunks(&mut self) {
+        self.chunks.close_all(&mut self.rows);
+    }
+
+    /// Deletes a checkpoint that has no lease left. Its ack record stays for a while, to answer repeats.
+    pub fn close_checkpoint(&mut self, id: CheckpointId) {
+        self.checkpoints.close(&mut self.rows, id);
+        self.expiry.add_checkpoint(id);
+    }
+}
+
+/// Numbers.
+impl Transaction {
+    pub fn epoch(&self) -> u64 {
+        self.state.epoch
+    }
+
+    /// Takes the number of a new topic, group or token.
+    pub fn take_number(&mut self) -> u64 {
+        self.state.next_number += 1;
+        self.state.next_number - 1
+    }
+
+    /// The first message id that no topic has been given.
+    pub fn next_message_id(&self) -> u64 {
+        self.state.next_message
+    }
+
+    /// Takes `count` message ids, and gives the first.
+    pub fn take_message_ids(&mut self, count: u64) -> u64 {
+        self.state.next_message += count;
+        self.state.next_message - count
+    }
+}
+
+/// Waiting pops.
+impl Transaction {
+    pub fn add_waiter(&mut self, waiter: WaiterId, group: GroupId) {
+        self.waiters.insert(waiter, group);
+    }
+
+    /// Gives the group that the waiter waited for.
+    pub fn remove_waiter(&mut self, waiter: WaiterId) -> Option<GroupId> {
+        self.waiters.remove(&waiter)
+    }
+
+    pub fn wake(&mut self, waiter: WaiterId) {
+        self.waiters.remove(&waiter);
+        self.woken.push(waiter);
+    }
+
+    pub fn take_woken(&mut self) -> Vec<WaiterId> {
+        std::mem::take(&mut self.woken)
+    }
+}
+
+/// The broker's clock, and the commit.
+impl Transaction {
+    pub fn set_holding(&mut self, topic: TopicId, has_held_messages: bool) {
+        if has_held_messages {
+            self.holding.insert(topic)
+        } else {
+            self.holding.remove(&topic)
+        };
+    }
+
+    /// Whether anything depends on the broker's clock running truly.
+    pub fn needs_clock(&self) -> bool {
+        !self.checkpoints.is_empty()
+            || !self.holding.is_empty()
+            || self.deadlines.has_any(Task::Retry)
+            || self.state.clock_us < self.state.markers_until_us
+    }
+
+    /// The broker's clock at the last commit.
+    pub fn saved_clock(&self) -> Tick {
+        Tick::from_micros(self.state.clock_us)
+    }
+
+    /// About the size of the open commit.
+    pub fn bytes(&self) -> usize {
+        self.rows.open().bytes() + self.chunks.bytes()
+    }
+
+    pub fn has_room_for_commands(&self) -> bool {
+        self.bytes().saturating_sub(self.background_bytes) < self.bounds.commit_bytes
+    }
+
+    pub fn has_room_for_background(&self) -> bool {
+        self.background_bytes < self.bounds.commit_bytes
+    }
+
+    /// Does `work` on the background's share of the commit, unless that is used up.
+    pub fn in_background(&mut self, work: impl FnOnce(&mut Self)) {
+        if self.has_room_for_background() {
+            let before = self.bytes();
+            work(self);
+            self.background_bytes += self.bytes().saturating_sub(before);
+        }
+    }
+
+    /// Ends the open commit, if it has rows or the clock must be saved. Topics and groups have been saved into it.
+    pub fn seal(&mut self, saves_clock: bool, stalls: Vec<Stall>) -> Option<Arc<Commit>> {
+        self.close_chunks();
+        self.checkpoints.save(&mut self.rows);
+        if let Some(due) = self.expiry.save(&mut self.rows, &mut self.state, self.now.tick) {
+            self.deadlines.no_later_than(Task::ExpireRows, Owner::Broker, due);
+        }
+        self.background_bytes = 0;
+        if self.rows.open().is_empty() && !saves_clock {
+            return None;
+        }
+        self.state.commit += 1;
+        self.state.next_checkpoint = self.checkpoints.seal().0;
+        (self.state.clock_us, self.state.stalls) = (self.now.tick.as_micros(), stalls);
+        self.rows.put(meta::state(), &self.state);
+        Some(self.rows.seal(self.state.commit))
+    }
+
+    /// The commit that was sealed last is durable.
+    pub fn confirm(&mut self) {
+        self.rows.confirm();
+        self.checkpoints.confirm();
+    }
+}

@@ -1,0 +1,114 @@
+//! Dead letters by their error.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use popq_engine::Right;
+use popq_protocol::{
+    limits,
+    wire::{self, DeadAction, request::Call},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    extract::{Answer, Parameters, Payload, SignedIn, invalid, json},
+    views::id_text,
+};
+
+/// A page looks at about 1,000 letters.
+const MOST_PAGES: u16 = 100;
+const MOST_ERRORS: usize = 100;
+/// Errors that hold ids are all different. Past this many, a new one is left out.
+const MOST_ERRORS_COUNTED: usize = 2000;
+const IDS_EACH: usize = 5;
+
+#[derive(Deserialize)]
+pub struct Letters {
+    topic: String,
+    group: String,
+    /// A redrive takes only the letters with exactly this error.
+    error: Option<String>,
+    /// A redrive names the list that the page has shown, so that it takes no later letter.
+    as_of: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct ByError {
+    as_of: Option<u64>,
+    total: usize,
+    complete: bool,
+    errors: Vec<SameError>,
+}
+
+#[derive(Default, Serialize)]
+struct SameError {
+    error: String,
+    count: u64,
+    last_died_at_ms: u64,
+    ids: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Redriven {
+    redriven: usize,
+    complete: bool,
+}
+
+fn briefly(topic: String, group: String) -> wire::Dead {
+    let (action, max) = (DeadAction::ListBriefly.into(), limits::MAX_BATCH as u32);
+    wire::Dead { topic, group: Some(group), action, max, ..Default::default() }
+}
+
+pub async fn by_error(
+    SignedIn(mut calls): SignedIn,
+    Parameters(Letters { topic, group, .. }): Parameters<Letters>,
+) -> Answer {
+    let (mut list, mut errors, mut has_all, mut total) =
+        (briefly(topic, group), HashMap::<String, SameError>::new(), true, 0);
+    for _ in 0..MOST_PAGES {
+        let page: wire::DeadPage = calls.call(Call::Dead(list.clone())).await?;
+        (total, list.as_of) = (total + page.letters.len(), page.as_of);
+        for letter in page.letters {
+            if errors.len() == MOST_ERRORS_COUNTED && !errors.contains_key(&letter.error) {
+                has_all = false;
+                continue;
+            }
+            let same = errors.entry(letter.error).or_default();
+            (same.count, same.last_died_at_ms) =
+                (same.count + 1, same.last_died_at_ms.max(letter.died_at_ms));
+            same.ids.extend((same.ids.len() < IDS_EACH).then(|| id_text(letter.id)));
+        }
+        list.cursor = page.next;
+        if list.cursor.is_none() {
+            break;
+        }
+    }
+    let mut errors = Vec::from_iter(errors.into_iter().map(|(error, same)| SameError { error, ..same }));
+    errors.sort_by(|a, b| (Reverse(a.count), &a.error).cmp(&(Reverse(b.count), &b.error)));
+    errors.truncate(MOST_ERRORS);
+    json(calls, &ByError { as_of: list.as_of, total, complete: has_all && list.cursor.is_none(), errors })
+}
+
+/// The engine chooses by a part of the error, which would take more than the page has shown.
+pub async fn redrive(
+    SignedIn(mut calls): SignedIn,
+    Payload(Letters { topic, group, error, as_of }): Payload<Letters>,
+) -> Answer {
+    calls.caller().needs(Right::Manage, &topic)?;
+    as_of.ok_or_else(|| invalid("`as_of` is missing"))?;
+    let (mut list, mut redriven) = (wire::Dead { error: error.clone(), as_of, ..briefly(topic, group) }, 0);
+    for _ in 0..MOST_PAGES {
+        let page: wire::DeadPage = calls.call(Call::Dead(list.clone())).await?;
+        let chosen =
+            page.letters.iter().filter(|letter| error.as_ref().is_none_or(|error| *error == letter.error));
+        let ids = Vec::from_iter(chosen.map(|letter| letter.id));
+        if !ids.is_empty() {
+            let redrive = wire::Dead { action: DeadAction::Redrive.into(), ids, ..list.clone() };
+            redriven += calls.call::<wire::DeadPage>(Call::Dead(redrive)).await?.letters.len();
+        }
+        list.cursor = page.next;
+        if list.cursor.is_none() {
+            break;
+        }
+    }
+    json(calls, &Redriven { redriven, complete: list.cursor.is_none() })
+}

@@ -1,0 +1,12 @@
+//! The dashboard: its files, and the API behind them.
+
+mod api;
+mod assets;
+mod dead_letters;
+mod extract;
+mod sign_in;
+mod views;
+
+pub use api::{Api, answer_alone};
+pub use assets::assets;
+pub use extract::refuse;

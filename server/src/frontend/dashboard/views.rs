@@ -1,0 +1,292 @@
+//! The broker's answers as the dashboard's JSON. `assets/dashboard/api.js` has the same types.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use popq_engine::{Caller, Right};
+use popq_protocol::{
+    MessageId,
+    wire::{self, KeyMode},
+};
+use serde::Serialize;
+
+use crate::{frontend::sqs, router::Sessions};
+
+/// The page is shown this much of a body.
+const BODY_BYTES: usize = 4096;
+
+/// An id goes as text, since a JSON number cannot hold it.
+pub fn id_text(id: u64) -> String {
+    MessageId::from_wire(id).to_string()
+}
+
+/// Turns a constant of the protocol, like `STATE_IN_FLIGHT`, into the page's word for it.
+fn word(constant: &str, prefix: &str) -> String {
+    constant.trim_start_matches(prefix).to_lowercase()
+}
+
+#[derive(Serialize)]
+pub struct Done {}
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub now_ms: u64,
+    pub version: &'static str,
+    pub token: Token,
+    pub truncated: bool,
+    pub groups: Vec<Stats>,
+}
+
+#[derive(Serialize)]
+pub struct Token {
+    pub name: String,
+    pub admin: bool,
+}
+
+#[derive(Serialize)]
+pub struct Stats {
+    topic: String,
+    group: Option<String>,
+    ready: u64,
+    unmatched: u64,
+    blocked: u64,
+    in_flight: u64,
+    retrying: u64,
+    scheduled: u64,
+    held: u64,
+    dead: u64,
+    sent: u64,
+    popped: u64,
+    acked: u64,
+    failed: u64,
+    revived: u64,
+    skipped: u64,
+    expired: u64,
+    damaged: u64,
+    waiting: u64,
+    paused: bool,
+    max_in_flight: u64,
+    oldest_ready_age_ms: Option<u64>,
+    topic_bytes: u64,
+    holds_oldest: bool,
+    stuck: Option<String>,
+    may_read: bool,
+    may_manage: bool,
+}
+
+impl Stats {
+    pub fn new(of: wire::GroupStats, caller: &Caller) -> Self {
+        Self {
+            may_read: caller.may(Right::Pop, &of.topic),
+            may_manage: caller.may(Right::Manage, &of.topic),
+            topic: of.topic,
+            group: of.group,
+            ready: of.ready,
+            unmatched: of.unmatched,
+            blocked: of.blocked,
+            in_flight: of.in_flight,
+            retrying: of.retrying,
+            scheduled: of.scheduled,
+            held: of.held,
+            dead: of.dead,
+            sent: of.sent,
+            popped: of.popped,
+            acked: of.acked,
+            failed: of.failed,
+            revived: of.revived,
+            skipped: of.skipped,
+            expired: of.expired,
+            damaged: of.damaged,
+            waiting: of.waiting,
+            paused: of.paused,
+            max_in_flight: of.max_in_flight,
+            oldest_ready_age_ms: of.oldest_ready_age_ms,
+            topic_bytes: of.topic_bytes,
+            holds_oldest: of.holds_oldest,
+            stuck: of.stuck,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Group {
+    pub now_ms: u64,
+    pub stats: Stats,
+    pub settings: Settings,
+    pub keys: Vec<Key>,
+    pub keys_complete: bool,
+    pub workers_total: u64,
+    pub workers: Vec<Worker>,
+}
+
+#[derive(Serialize)]
+pub struct Key {
+    pub key: String,
+    pub blocked: u64,
+}
+
+/// A setting that is unlimited or empty is null.
+#[derive(Serialize)]
+pub struct Settings {
+    invisible_ms: Option<u64>,
+    max_in_flight: Option<u64>,
+    max_attempts: Option<u32>,
+    backoff_min_ms: Option<u64>,
+    backoff_max_ms: Option<u64>,
+    per_key: String,
+    once_for_ms: Option<u64>,
+    tags: Option<Vec<String>>,
+    filter: Option<String>,
+    paused: Option<bool>,
+    max_age_ms: Option<u64>,
+    dead_letter_topic: Option<String>,
+}
+
+impl From<wire::GroupSettings> for Settings {
+    fn from(of: wire::GroupSettings) -> Self {
+        let per_key = of.per_key.unwrap_or_default();
+        Self {
+            invisible_ms: of.invisible_ms,
+            max_in_flight: of.max_in_flight,
+            max_attempts: of.max_attempts.filter(|&count| count > 0),
+            backoff_min_ms: of.backoff_min_ms,
+            backoff_max_ms: of.backoff_max_ms,
+            per_key: match per_key.mode() {
+                KeyMode::Limited => per_key.limit.to_string(),
+                mode => word(mode.as_str_name(), "KEY_MODE_"),
+            },
+            once_for_ms: of.once_for_ms,
+            tags: of.tags.map(|tags| tags.names),
+            filter: of.filter.filter(|filter| !filter.is_empty()),
+            paused: of.paused,
+            max_age_ms: of.max_age_ms.filter(|&ms| ms > 0),
+            dead_letter_topic: of.dead_letter_topic.filter(|topic| !topic.is_empty()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Worker {
+    client: String,
+    /// A client of the SQS API has no connection to tell by.
+    connected: Option<bool>,
+    waiting: u64,
+    in_flight: u64,
+    leases: Vec<Lease>,
+}
+
+#[derive(Serialize)]
+struct Lease {
+    id: String,
+    key: Option<String>,
+    attempt: u32,
+    until_ms: u64,
+}
+
+impl Worker {
+    pub fn new(
+        wire::WorkerInfo { client, in_flight, waiting, leases }: wire::WorkerInfo,
+        sessions: &Sessions,
+    ) -> Self {
+        let lease = |wire::LeaseInfo { id, key, attempt, until_ms }| Lease {
+            id: id_text(id),
+            key,
+            attempt,
+            until_ms,
+        };
+        let connected = (!client.starts_with(sqs::CLIENT_PREFIX)).then(|| sessions.is_connected(&client));
+        Self { client, connected, waiting, in_flight, leases: leases.into_iter().map(lease).collect() }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Shown {
+    pub now_ms: u64,
+    pub topic: String,
+    pub message: Message,
+    pub groups: Vec<Whereabouts>,
+}
+
+#[derive(Serialize)]
+pub struct Found {
+    pub complete: bool,
+    pub messages: Vec<Message>,
+}
+
+#[derive(Serialize)]
+pub struct Message {
+    id: String,
+    key: Option<String>,
+    tag: Option<String>,
+    properties: BTreeMap<String, String>,
+    priority: u32,
+    sent_at_ms: u64,
+    due_at_ms: Option<u64>,
+    held: bool,
+    /// The start of the body is here if it is text, and otherwise in the next field.
+    body: Option<String>,
+    body_base64: Option<String>,
+    body_bytes: usize,
+}
+
+impl From<wire::Stored> for Message {
+    fn from(wire::Stored { id, message, sent_at_ms, due_at_ms, held, .. }: wire::Stored) -> Self {
+        let wire::Message { body: bytes, key, tag, properties, priority, .. } = message.unwrap_or_default();
+        let body =
+            str::from_utf8(&bytes).ok().map(|text| text[..text.floor_char_boundary(BODY_BYTES)].to_owned());
+        let body_base64 =
+            body.is_none().then(|| BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_BYTES)]));
+        Self {
+            id: id_text(id),
+            key,
+            tag,
+            properties,
+            priority,
+            sent_at_ms,
+            due_at_ms,
+            held,
+            body,
+            body_base64,
+            body_bytes: bytes.len(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Whereabouts {
+    group: String,
+    state: String,
+    reason: String,
+    attempt: Option<u32>,
+    until_ms: Option<u64>,
+    client: Option<String>,
+    error: Option<String>,
+    behind: Option<String>,
+}
+
+impl From<wire::Whereabouts> for Whereabouts {
+    fn from(of: wire::Whereabouts) -> Self {
+        let state = word(of.state().as_str_name(), "STATE_");
+        let wire::Whereabouts { group, reason, attempt, until_ms, client, error, behind, .. } = of;
+        Self { group, state, reason, attempt, until_ms, client, error, behind: behind.map(id_text) }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Nodes {
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Serialize)]
+pub struct Node {
+    node: u64,
+    addr: String,
+    role: String,
+    lag: Option<u64>,
+}
+
+impl From<wire::NodeStatus> for Node {
+    fn from(of: wire::NodeStatus) -> Self {
+        Self { role: word(of.role().as_str_name(), "ROLE_"), node: of.node, addr: of.addr, lag: of.lag }
+    }
+}

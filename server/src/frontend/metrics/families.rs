@@ -1,0 +1,282 @@
+//! The metric families, as collectors. `docs/monitoring.md` lists them.
+
+use std::{fmt, sync::Arc};
+
+use popq_protocol::wire::GroupStats;
+use popq_storage::Readings;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
+};
+
+use crate::{meters::Meters, replication::Standing};
+
+/// A family's name, its help, and its value for a group. It is a counter if its name ends in `_total`.
+type Family = (&'static str, &'static str, fn(&GroupStats) -> Value);
+
+const OF_TOPICS: [Family; 4] = [
+    ("popq_topic_sent_total", "Messages that have become ready.", |of| of.sent.into()),
+    ("popq_topic_scheduled_messages", "Messages that are not yet due.", |of| of.scheduled.into()),
+    ("popq_topic_held_messages", "Messages that wait for a commit.", |of| of.held.into()),
+    ("popq_topic_size_bytes", "The size of its messages, as max_bytes counts it.", |of| {
+        of.topic_bytes.into()
+    }),
+];
+
+const OF_GROUPS: [Family; 17] = [
+    ("popq_group_ready_messages", "Messages that a pop could take.", |of| of.ready.into()),
+    ("popq_group_unmatched_messages", "Messages that its filter will pass over.", |of| of.unmatched.into()),
+    ("popq_group_stuck", "1 if the broker fails at some of its background work.", |of| {
+        of.stuck.is_some().into()
+    }),
+    ("popq_group_blocked_messages", "Messages behind a busy key.", |of| of.blocked.into()),
+    ("popq_group_in_flight_messages", "Leases that are held.", |of| of.in_flight.into()),
+    ("popq_group_retrying_messages", "Messages that wait for their next attempt.", |of| of.retrying.into()),
+    ("popq_group_dead_messages", "Dead letters.", |of| of.dead.into()),
+    ("popq_group_waiting_pops", "Pops that wait for a message.", |of| of.waiting.into()),
+    ("popq_group_paused", "1 if it is paused.", |of| of.paused.into()),
+    ("popq_group_oldest_ready_age_seconds", "How long the oldest ready message has been ready.", |of| {
+        Value::Real(of.oldest_ready_age_ms() as f64 / 1000.0)
+    }),
+    ("popq_group_popped_total", "Leases that were given.", |of| of.popped.into()),
+    ("popq_group_acked_total", "Messages that were acked.", |of| of.acked.into()),
+    ("popq_group_failed_total", "Nacks and rejects.", |of| of.failed.into()),
+    ("popq_group_revived_total", "Leases that were lost by running out.", |of| of.revived.into()),
+    ("popq_group_skipped_total", "Messages that a filter, a done key or a seek passed over.", |of| {
+        of.skipped.into()
+    }),
+    ("popq_group_expired_total", "Messages that were past their ttl or the group's max_age.", |of| {
+        of.expired.into()
+    }),
+    ("popq_group_damaged_total", "Messages that could not be read.", |of| of.damaged.into()),
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Value {
+    Whole(u64),
+    Real(f64),
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self::Whole(number)
+    }
+}
+
+impl From<bool> for Value {
+    fn from(is_so: bool) -> Self {
+        Self::Whole(is_so.into())
+    }
+}
+
+impl Value {
+    fn encode(self, encoder: MetricEncoder, is_counter: bool) -> fmt::Result {
+        match (self, is_counter) {
+            (Self::Whole(number), true) => ConstCounter::new(number).encode(encoder),
+            (Self::Real(number), true) => ConstCounter::new(number).encode(encoder),
+            (Self::Whole(number), false) => {
+                ConstGauge::new(number.min(i64::MAX as u64) as i64).encode(encoder)
+            }
+            (Self::Real(number), false) => ConstGauge::new(number).encode(encoder),
+        }
+    }
+}
+
+/// Encodes a family, unless it has no series.
+fn family<'a, const N: usize>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = ([(&'a str, &'a str); N], Value)>,
+) -> fmt::Result {
+    let (mut series, counter) = (series.into_iter().peekable(), name.strip_suffix("_total"));
+    if series.peek().is_none() {
+        return Ok(());
+    }
+    // The encoder adds the suffix to a counter's name.
+    let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
+    let mut encoder = encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
+    series.try_for_each(|(labels, value)| value.encode(encoder.encode_family(&labels)?, counter.is_some()))
+}
+
+fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, value: impl Into<Value>) -> fmt::Result {
+    family(encoder, name, help, [([], value.into())])
+}
+
+/// The one family that a token is shown while it waits to be confirmed.
+#[derive(Debug)]
+pub struct UnconfirmedTokens(pub u64);
+
+impl Collector for UnconfirmedTokens {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        single(
+            &mut encoder,
+            "popq_tokens_unconfirmed",
+            "Tokens that wait for `popq token confirm` after a restore.",
+            self.0,
+        )
+    }
+}
+
+/// What a broker knows of itself, without its engine.
+#[derive(Debug)]
+pub struct BrokerState {
+    pub is_ready: bool,
+    pub is_disk_failing: bool,
+    pub certificate_expiry_seconds: Option<u64>,
+    pub connections: u64,
+    pub meters: Meters,
+    pub sync_times: Option<Histogram>,
+    /// A broker that serves says whether it has got the counts of all groups.
+    pub has_all_counts: Option<bool>,
+}
+
+impl Collector for BrokerState {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (to, meters) = (&mut encoder, &self.meters);
+        family(
+            to,
+            "popq_build_info",
+            "Always 1.",
+            [([("version", env!("CARGO_PKG_VERSION"))], Value::Whole(1))],
+        )?;
+        single(to, "popq_ready", "1 if this node serves, or reaches a leader that does.", self.is_ready)?;
+        single(to, "popq_disk_failing", "1 while its disk fails or hangs.", self.is_disk_failing)?;
+        let expiry = self.certificate_expiry_seconds.map(|seconds| ([], seconds.into()));
+        family(
+            to,
+            "popq_certificate_expiry_timestamp_seconds",
+            "When the certificate that clients are shown expires.",
+            expiry,
+        )?;
+        single(to, "popq_connections", "QUIC connections of clients.", self.connections)?;
+        for (name, help, histogram) in [
+            (
+                "popq_commit_seconds",
+                "From handing a commit over until it is durable, in a cluster on a majority.",
+                Some(&meters.commit),
+            ),
+            ("popq_sync_seconds", "One synced write to this node's disk.", self.sync_times.as_ref()),
+            (
+                "popq_send_to_pop_seconds",
+                "From when a message became ready until its first attempt.",
+                Some(&meters.send_to_pop),
+            ),
+        ] {
+            if let Some(histogram) = histogram {
+                histogram.encode(to.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
+            }
+        }
+        single(
+            to,
+            "popq_lease_lost_total",
+            "Settles and extends that were answered lease_lost.",
+            meters.lease_lost.get(),
+        )?;
+        let help = "Tries that failed to measure the disk, to sync the store or to reclaim space.";
+        single(to, "popq_chore_failures_total", help, meters.failed_chores.get())?;
+        family(
+            to,
+            "popq_counts_complete",
+            "0 if topics or groups are missing here.",
+            self.has_all_counts.map(|has| ([], has.into())),
+        )
+    }
+}
+
+/// What RocksDB says of the broker's store, and in a cluster of its log too.
+#[derive(Debug)]
+pub struct StoreState {
+    pub readings: Vec<Readings>,
+    pub room_bytes: u64,
+}
+
+impl Collector for StoreState {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (to, all) = (&mut encoder, || self.readings.iter());
+        let sum = |part: fn(&Readings) -> u64| all().map(part).sum::<u64>();
+        single(to, "popq_disk_room_bytes", "What sends may still add to the disk.", self.room_bytes)?;
+        single(
+            to,
+            "popq_rocksdb_size_bytes",
+            "The size of its tables, blob files and memtables.",
+            sum(|of| of.bytes),
+        )?;
+        let pending = sum(|of| of.pending_compaction_bytes);
+        single(
+            to,
+            "popq_rocksdb_pending_compaction_bytes",
+            "What compactions have yet to rewrite.",
+            pending,
+        )?;
+        single(
+            to,
+            "popq_rocksdb_write_stalled",
+            "1 while it slows or stops writes.",
+            all().any(|of| of.is_stalled),
+        )?;
+        let stalled = Value::Real(all().map(|of| of.stalled_seconds).sum());
+        single(to, "popq_rocksdb_stall_seconds_total", "Time that writes were held up.", stalled)?;
+        single(
+            to,
+            "popq_rocksdb_background_errors_total",
+            "Flushes and compactions that failed.",
+            sum(|of| of.background_errors),
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct NodeState(pub Standing);
+
+impl Collector for NodeState {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (to, Standing { role, term, members }) = (&mut encoder, &self.0);
+        let roles = ["leader", "follower", "candidate", "learner"]
+            .map(|each| ([("role", each)], (each == *role).into()));
+        family(to, "popq_raft_role", "1 for the role that this node has.", roles)?;
+        single(to, "popq_raft_term", "It grows with every election.", *term)?;
+        let members =
+            Vec::from_iter(members.iter().map(|&(id, lag, is_in_reach)| (id.to_string(), lag, is_in_reach)));
+        let lags = members.iter().map(|(id, lag, _)| ([("node", &**id)], Value::from(*lag)));
+        family(to, "popq_raft_lag_entries", "Entries of the leader's log that a node lacks.", lags)?;
+        let reached =
+            members.iter().map(|(id, _, is_in_reach)| ([("node", &**id)], Value::from(*is_in_reach)));
+        family(to, "popq_raft_node_reachable", "1 if the leader hears from a node.", reached)
+    }
+}
+
+/// One family of the counts of topics or groups. Each is encoded on its own, so that a scrape never holds the whole page.
+#[derive(Debug)]
+pub struct CountFamily {
+    family: Family,
+    is_per_topic: bool,
+    groups: Arc<Vec<GroupStats>>,
+}
+
+impl CountFamily {
+    pub fn all(groups: Vec<GroupStats>) -> impl Iterator<Item = Self> {
+        let groups = Arc::new(groups);
+        let families =
+            OF_TOPICS.map(|family| (family, true)).into_iter().chain(OF_GROUPS.map(|family| (family, false)));
+        families.map(move |(family, is_per_topic)| Self { family, is_per_topic, groups: groups.clone() })
+    }
+}
+
+impl Collector for CountFamily {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (name, help, value) = self.family;
+        if self.is_per_topic {
+            let topics = self.groups.chunk_by(|a, b| a.topic == b.topic).map(|lines| &lines[0]);
+            return family(&mut encoder, name, help, topics.map(|of| ([("topic", &*of.topic)], value(of))));
+        }
+        // A topic without groups has its ready messages under the group "".
+        family(
+            &mut encoder,
+            name,
+            help,
+            self.groups.iter().map(|of| ([("topic", &*of.topic), ("group", of.group())], value(of))),
+        )
+    }
+}

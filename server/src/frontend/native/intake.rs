@@ -1,0 +1,163 @@
+//! Reading requests within the budget.
+//!
+//! What waits unread in QUIC's buffers is memory too. So a request that finds no room is dropped,
+//! and keeps only its place in line. When its turn comes its client is told to send it again, and
+//! the room is kept for it.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use popq_protocol::{
+    frame::{self, FrameError},
+    limits,
+    wire::{self, Code, Refusal, request::Call, settlement::Action},
+};
+use popq_transport::{ReadError, SMALL_FRAME_BYTES};
+use quinn::RecvStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::shared::STALL;
+use crate::admission::{Budget, Claim, FREE_BYTES};
+
+/// Longer than a client pauses between tries.
+const KEPT_FOR: Duration = Duration::from_secs(1);
+
+/// A request may take this much beyond its claim while it is decoded, which each thread does for one at a time.
+/// Few need more, and only those are decoded again, once they have claimed it.
+const DECODING_BYTES: usize = 2 << 20;
+
+/// The intake of one connection.
+#[derive(Default)]
+pub struct Intake {
+    kept: Arc<Mutex<Vec<Kept>>>,
+}
+
+pub enum Untaken {
+    Refused(Refusal),
+    NoRoom(NoRoom),
+}
+
+pub struct NoRoom {
+    /// Of its frame, by which it is known again.
+    length: usize,
+    /// What it needs.
+    bytes: usize,
+}
+
+struct Kept {
+    length: usize,
+    bytes: usize,
+    until: Instant,
+    claim: Claim,
+}
+
+impl From<NoRoom> for Untaken {
+    fn from(wanted: NoRoom) -> Self {
+        Self::NoRoom(wanted)
+    }
+}
+
+impl From<FrameError> for Untaken {
+    fn from(error: FrameError) -> Self {
+        ReadError::from(error).into()
+    }
+}
+
+impl From<ReadError> for Untaken {
+    fn from(error: ReadError) -> Self {
+        Self::Refused(refusal(error))
+    }
+}
+
+impl Intake {
+    /// The claim is to be held until the request is answered.
+    pub async fn read(
+        &self,
+        recv: &mut RecvStream,
+        budget: &Budget,
+    ) -> Result<(wire::Request, Option<Claim>), Untaken> {
+        let length = read_length(recv, limits::MAX_FRAME_BYTES).await?;
+        let (kept, is_small) = (self.take_kept(length), length <= SMALL_FRAME_BYTES);
+        let room = |bytes| budget.requests.try_claim(bytes).ok_or(NoRoom { length, bytes });
+        let reading = match length {
+            _ if kept.is_some() || length <= FREE_BYTES => None,
+            _ if is_small => Some(budget.small_requests.claim(length).await),
+            _ => Some(room(length)?),
+        };
+        let payload = popq_transport::read_payload(recv, length, STALL).await?;
+        // The budget has room for a request to double.
+        let allowance = 2 * kept.as_ref().map_or(length, |kept| kept.bytes) + DECODING_BYTES;
+        let (request, weight) = match frame::decode_request(payload.clone(), allowance) {
+            Ok((request, weight)) => (Some(checked(request, length)?), weight),
+            Err(FrameError::TooHeavy { bytes }) => (None, bytes),
+            Err(error) => return Err(error.into()),
+        };
+        let bytes = length.max(weight / 2);
+        let is_light_settle = || bytes <= 4 * length && request.as_ref().is_some_and(only_settles);
+        let claim = match kept {
+            Some(kept) if kept.bytes >= bytes => Some(kept.claim),
+            _ if is_small && (bytes <= FREE_BYTES || is_light_settle()) => reading,
+            None if !is_small && bytes == length => reading,
+            less => {
+                drop((less, reading));
+                Some(room(bytes)?)
+            }
+        };
+        let request = match request {
+            Some(request) => request,
+            None => checked(frame::decode_request(payload, weight)?.0, length)?,
+        };
+        Ok((request, claim))
+    }
+
+    /// Waits for room, and gives the answer that asks for the request again.
+    pub async fn keep_room(&self, NoRoom { length, bytes }: NoRoom, budget: &Budget) -> Refusal {
+        let claim = budget.requests.claim(bytes).await;
+        let kept = self.kept.clone();
+        kept.lock().push(Kept { length, bytes, until: Instant::now() + KEPT_FOR, claim });
+        tokio::spawn(async move {
+            sleep(KEPT_FOR).await;
+            kept.lock().retain(|kept| kept.until > Instant::now());
+        });
+        Refusal::new(Code::Unavailable, "the broker gets requests faster than it can write them")
+    }
+
+    fn take_kept(&self, length: usize) -> Option<Kept> {
+        let mut kept = self.kept.lock();
+        let index = kept.iter().position(|kept| kept.length == length)?;
+        Some(kept.remove(index))
+    }
+}
+
+/// A request from a connection that has no budget yet.
+pub async fn read_first(recv: &mut RecvStream, limit: usize) -> Result<wire::Request, Refusal> {
+    let length = read_length(recv, limit).await.map_err(refusal)?;
+    let payload = popq_transport::read_payload(recv, length, STALL).await.map_err(refusal)?;
+    frame::decode_request(payload, DECODING_BYTES)
+        .map(|(request, _)| request)
+        .map_err(|error| refusal(error.into()))
+}
+
+async fn read_length(recv: &mut RecvStream, limit: usize) -> Result<usize, ReadError> {
+    timeout(STALL, popq_transport::read_length(recv, limit)).await.map_err(|_| ReadError::Stalled)?
+}
+
+/// A pop would hold its memory for as long as it waits.
+fn checked(request: wire::Request, length: usize) -> Result<wire::Request, Untaken> {
+    let limit = if matches!(request.call, Some(Call::Pop(_))) { FREE_BYTES } else { usize::MAX };
+    limits::at_most("the size of a pop in bytes", length, limit).map(|()| request).map_err(Untaken::Refused)
+}
+
+fn only_settles(request: &wire::Request) -> bool {
+    let sends = |settlement: &wire::Settlement| matches!(&settlement.action, Some(Action::Ack(ack)) if !ack.sends.is_empty());
+    matches!(&request.call, Some(Call::Settle(settle)) if !settle.settlements.iter().any(sends))
+}
+
+fn refusal(error: ReadError) -> Refusal {
+    let code = match error {
+        ReadError::Frame(FrameError::TooLarge { .. } | FrameError::TooMany { .. }) => Code::Limit,
+        ReadError::Frame(_) => Code::Invalid,
+        ReadError::Stalled | ReadError::Stream(_) => Code::Unavailable,
+    };
+    Refusal::new(code, error.to_string())
+}

@@ -1,0 +1,149 @@
+//! The two ways in which a request comes and its answer goes.
+
+use axum::{
+    http::header,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    error::{Error, Kind, invalid},
+    query::{self, MOST_VALUES, too_many_values},
+    xml,
+};
+use crate::frontend::http::Request;
+
+/// An error about a parameter quotes no more of it than this.
+const MOST_ERROR_BYTES: usize = 300;
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Json,
+    Query,
+}
+
+/// An action, and its parameters in the form in which they came.
+pub struct Input<'a> {
+    request: &'a Request,
+    /// The query protocol's parameters, as the JSON protocol would have them.
+    query: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct JsonError<'a> {
+    #[serde(rename = "__type")]
+    kind: String,
+    message: &'a str,
+}
+
+impl Protocol {
+    pub fn of(request: &Request) -> Self {
+        if request.header("x-amz-target").is_some() { Self::Json } else { Self::Query }
+    }
+
+    pub fn read(self, request: &Request) -> Result<Input<'_>, Error> {
+        match self {
+            Self::Json if count_values(&request.body) > MOST_VALUES => Err(too_many_values()),
+            Self::Json => Ok(Input { request, query: None }),
+            Self::Query => match query::parameters(request)? {
+                query if query["Action"].is_string() => Ok(Input { request, query: Some(query) }),
+                _ => Err(Kind::MissingAction.says("the request names no action of the SQS API")),
+            },
+        }
+    }
+
+    pub fn success(self, request: &Request, body: Bytes) -> Response {
+        let content_type = match self {
+            Self::Json => "application/x-amz-json-1.0",
+            Self::Query => "text/xml; charset=utf-8",
+        };
+        ([(header::CONTENT_TYPE, content_type)], [("x-amzn-requestid", request_id(request))], body)
+            .into_response()
+    }
+
+    pub fn failure(self, request: &Request, Error { kind, message }: &Error) -> Response {
+        let (code, fault) = (kind.code(), if kind.is_senders_fault() { "Sender" } else { "Receiver" });
+        let (body, query_error) = match self {
+            Self::Json => {
+                let error = JsonError { kind: format!("com.amazonaws.sqs#{}", kind.name()), message };
+                (
+                    serde_json::to_vec(&error).unwrap_or_default(),
+                    Some([("x-amzn-query-error", format!("{code};{fault}"))]),
+                )
+            }
+            Self::Query => (xml::error(fault, &code, message, &request_id(request)).into(), None),
+        };
+        let retry_after = (*kind == Kind::NotNow).then_some([(header::RETRY_AFTER, "1")]);
+        (kind.status(), query_error, retry_after, self.success(request, body.into())).into_response()
+    }
+}
+
+impl Input<'_> {
+    pub fn action(&self) -> &str {
+        match &self.query {
+            Some(query) => query["Action"].as_str().unwrap_or_default(),
+            None => self.request.header("x-amz-target").unwrap_or_default().trim_start_matches("AmazonSQS."),
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let wrong = |fault: serde_path_to_error::Error<serde_json::Error>| {
+            let text = match fault.inner().is_data() {
+                true => fault.to_string(),
+                false => format!("the request's body is not JSON: {}", fault.inner()),
+            };
+            invalid(&text[..text.floor_char_boundary(MOST_ERROR_BYTES)])
+        };
+        if let Some(query) = &self.query {
+            return serde_path_to_error::deserialize(query).map_err(wrong);
+        }
+        let body = if self.request.body.is_empty() { b"{}" } else { &self.request.body[..] };
+        // serde would take a list for a struct's fields in their order.
+        if body.trim_ascii_start().starts_with(b"[") {
+            return Err(invalid("the request's body must be a JSON object"));
+        }
+        let mut json = serde_json::Deserializer::from_slice(body);
+        let input = serde_path_to_error::deserialize(&mut json).map_err(wrong)?;
+        json.end()
+            .map(|()| input)
+            .map_err(|fault| invalid(format!("the request's body is not JSON: {fault}")))
+    }
+
+    /// Encodes the action's output in the request's protocol.
+    pub fn answer(&self, output: &impl Serialize) -> Result<Vec<u8>, Error> {
+        let body = match self.query {
+            None => serde_json::to_vec(output),
+            Some(_) => serde_json::to_value(output)
+                .map(|output| xml::result(self.action(), &output, &request_id(self.request)).into()),
+        };
+        body.map_err(|fault| Kind::InternalFailure.says(fault.to_string()))
+    }
+}
+
+/// About how many values the JSON has, before any is built.
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+fn request_id(request: &Request) -> String {
+    // The real id would let its client guess those of others.
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &request.first_id);
+    let hex = hex::encode(&digest.as_ref()[..16]);
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+#[test]
+fn values_are_counted_outside_strings_only() {
+    assert_eq!(count_values(br#"{"a": "[,{\",", "b": [1, 2]}"#), 4);
+}

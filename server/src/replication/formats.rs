@@ -1,0 +1,260 @@
+//! What nodes store and tell each other. They are Protocol Buffers of popq's own, so that they
+//! outlast a change of openraft's types. Never change or reuse a tag.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use openraft::{BasicNode, EntryPayload, impls::leader_id_adv::LeaderId};
+use popq_engine::rows::{Commit, Family, Store, StoreError, meta};
+use prost::{Message, Oneof};
+
+use super::{
+    proposal::{Proposal, decode, newer},
+    types,
+};
+
+#[derive(Clone, Copy, Message)]
+pub struct LogId {
+    #[prost(uint64, tag = "1")]
+    term: u64,
+    #[prost(uint64, tag = "2")]
+    node: u64,
+    #[prost(uint64, tag = "3")]
+    index: u64,
+}
+
+impl From<types::LogId> for LogId {
+    fn from(id: types::LogId) -> Self {
+        Self { term: id.leader_id.term, node: id.leader_id.node_id, index: id.index }
+    }
+}
+
+impl From<LogId> for types::LogId {
+    fn from(LogId { term, node, index }: LogId) -> Self {
+        Self::new(LeaderId { term, node_id: node }, index)
+    }
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Vote {
+    #[prost(uint64, tag = "1")]
+    term: u64,
+    #[prost(uint64, tag = "2")]
+    node: u64,
+    #[prost(bool, tag = "3")]
+    committed: bool,
+}
+
+impl From<types::Vote> for Vote {
+    fn from(vote: types::Vote) -> Self {
+        Self { term: vote.leader_id.term, node: vote.leader_id.node_id, committed: vote.committed }
+    }
+}
+
+impl From<Vote> for types::Vote {
+    fn from(Vote { term, node, committed }: Vote) -> Self {
+        Self { leader_id: LeaderId { term, node_id: node }, committed }
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct Membership {
+    /// Two while they change.
+    #[prost(message, repeated, tag = "1")]
+    voters: Vec<Voters>,
+    /// Of learners too.
+    #[prost(btree_map = "uint64, string", tag = "2")]
+    pub addrs: BTreeMap<u64, String>,
+}
+
+#[derive(Clone, Message)]
+struct Voters {
+    #[prost(uint64, repeated, tag = "1")]
+    nodes: Vec<u64>,
+}
+
+impl Membership {
+    pub fn of_voters(addrs: BTreeMap<u64, String>) -> Self {
+        Self { voters: vec![Voters { nodes: addrs.keys().copied().collect() }], addrs }
+    }
+}
+
+impl From<&types::Membership> for Membership {
+    fn from(membership: &types::Membership) -> Self {
+        Self {
+            voters: membership
+                .get_joint_config()
+                .iter()
+                .map(|nodes| Voters { nodes: nodes.iter().copied().collect() })
+                .collect(),
+            addrs: membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect(),
+        }
+    }
+}
+
+impl TryFrom<Membership> for types::Membership {
+    type Error = StoreError;
+
+    fn try_from(Membership { voters, addrs }: Membership) -> Result<Self, StoreError> {
+        if voters.is_empty() {
+            return Ok(Self::default());
+        }
+        let voters = voters.into_iter().map(|voters| voters.nodes.into_iter().collect()).collect();
+        let nodes: BTreeMap<_, _> = addrs.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
+        Self::new(voters, nodes)
+            .map_err(|fault| StoreError::Damaged(format!("the cluster's members: {fault}")))
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct Entry {
+    #[prost(message, required, tag = "1")]
+    id: LogId,
+    #[prost(oneof = "Payload", tags = "2, 3, 4")]
+    payload: Option<Payload>,
+}
+
+#[derive(Clone, Oneof)]
+enum Payload {
+    #[prost(message, tag = "2")]
+    Blank(()),
+    #[prost(bytes = "bytes", tag = "3")]
+    Proposal(Bytes),
+    #[prost(message, tag = "4")]
+    Membership(Membership),
+}
+
+impl From<&types::Entry> for Entry {
+    fn from(entry: &types::Entry) -> Self {
+        let payload = match &entry.payload {
+            EntryPayload::Blank => Payload::Blank(()),
+            EntryPayload::Normal(proposal) => Payload::Proposal(proposal.0.clone()),
+            EntryPayload::Membership(membership) => Payload::Membership(membership.into()),
+        };
+        Self { id: entry.log_id.into(), payload: Some(payload) }
+    }
+}
+
+impl TryFrom<Entry> for types::Entry {
+    type Error = StoreError;
+
+    fn try_from(entry: Entry) -> Result<Self, StoreError> {
+        let payload = match entry.payload.ok_or_else(|| newer("a kind of entry"))? {
+            Payload::Blank(()) => EntryPayload::Blank,
+            Payload::Proposal(bytes) => EntryPayload::Normal(Proposal(bytes)),
+            Payload::Membership(membership) => EntryPayload::Membership(membership.try_into()?),
+        };
+        Ok(Self { log_id: entry.id.into(), payload })
+    }
+}
+
+/// The row of a node's store that is written with every entry.
+#[derive(Clone, Message)]
+pub struct Applied {
+    #[prost(message, optional, tag = "1")]
+    pub id: Option<LogId>,
+    #[prost(message, optional, tag = "2")]
+    pub membership_id: Option<LogId>,
+    #[prost(message, required, tag = "3")]
+    pub membership: Membership,
+    /// The index of the last blank entry. Only an engine that was loaded after it may commit.
+    #[prost(uint64, tag = "4")]
+    pub load: u64,
+    /// The greatest id that a node has had. None is used again.
+    #[prost(uint64, tag = "5")]
+    pub last_node: u64,
+}
+
+impl Applied {
+    pub fn meta(&self) -> Result<types::SnapshotMeta, StoreError> {
+        let last_membership = types::StoredMembership::new(
+            self.membership_id.map(Into::into),
+            self.membership.clone().try_into()?,
+        );
+        Ok(types::SnapshotMeta { last_log_id: self.id.map(Into::into), last_membership })
+    }
+}
+
+/// The row of a node's log that says who it is.
+#[derive(Clone, Message)]
+pub struct Own {
+    #[prost(uint64, tag = "1")]
+    pub node: u64,
+    #[prost(string, tag = "2")]
+    pub addr: String,
+    /// Random. A cluster that is made from another's data has its keys, but not this.
+    #[prost(fixed64, tag = "3")]
+    pub cluster: u64,
+}
+
+/// The first frame of a stream between nodes.
+#[derive(Message)]
+pub struct Request {
+    /// A node that has another id refuses it, so a new node never stands in for the one that had its address.
+    #[prost(uint64, tag = "1")]
+    pub to: u64,
+    #[prost(message, required, tag = "2")]
+    pub vote: Vote,
+    #[prost(enumeration = "Kind", tag = "3")]
+    pub kind: i32,
+    /// For an append the one before its entries, else the sender's last.
+    #[prost(message, optional, tag = "4")]
+    pub log_id: Option<LogId>,
+    #[prost(message, repeated, tag = "5")]
+    pub entries: Vec<Entry>,
+    #[prost(message, optional, tag = "6")]
+    pub committed: Option<LogId>,
+    /// For a transfer: who is to lead.
+    #[prost(uint64, tag = "7")]
+    pub heir: u64,
+    /// For a snapshot. The bytes of its files follow the frame.
+    #[prost(message, optional, tag = "8")]
+    pub applied: Option<Applied>,
+    #[prost(btree_map = "string, uint64", tag = "9")]
+    pub file_lengths: BTreeMap<String, u64>,
+    /// See [`Own::cluster`].
+    #[prost(fixed64, tag = "10")]
+    pub cluster: u64,
+    #[prost(bytes = "bytes", tag = "11")]
+    pub relayed: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Kind {
+    Status = 0,
+    Append = 1,
+    PreVote = 2,
+    Vote = 3,
+    /// Asked for by a leader that hands over.
+    VoteForHeir = 4,
+    Transfer = 5,
+    Snapshot = 6,
+    /// A client's request, for the leader.
+    Relay = 7,
+}
+
+#[derive(Message)]
+pub struct Reply {
+    /// If it is set, nothing else is.
+    #[prost(string, optional, tag = "1")]
+    pub error: Option<String>,
+    /// Whether it takes the entries, gives its vote, or for a status leads.
+    #[prost(bool, tag = "2")]
+    pub yes: bool,
+    /// Its own. For an append, only if that is higher.
+    #[prost(message, optional, tag = "3")]
+    pub vote: Option<Vote>,
+    /// Its last, or for a status the last that it has applied.
+    #[prost(message, optional, tag = "4")]
+    pub log_id: Option<LogId>,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub relayed: Bytes,
+}
+
+pub fn applied(store: &dyn Store) -> Result<Option<Applied>, StoreError> {
+    store.get(Family::Meta, &meta::raw_applied_key())?.map(decode).transpose()
+}
+
+pub fn set_applied(commit: &mut Commit, applied: &Applied) {
+    commit.set(Family::Meta, meta::raw_applied_key(), Some(applied.encode_to_vec().into()));
+}

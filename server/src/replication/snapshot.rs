@@ -1,0 +1,119 @@
+//! Copying a whole store to a node that the log cannot bring up to date: the files of a RocksDB
+//! checkpoint, one after the other on one stream.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use popq_engine::rows::StoreError;
+use popq_storage::Rocks;
+use quinn::{RecvStream, SendStream};
+use tempfile::TempDir;
+use tokio::{
+    fs::File,
+    io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
+};
+
+use super::{
+    formats::{self, Applied},
+    types::Types,
+};
+
+pub type Snapshot = openraft::type_config::alias::SnapshotOf<Types, Data>;
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+pub enum Data {
+    /// When it is sent it may be further on than its meta says, which Raft allows for.
+    Live(Arc<Rocks>),
+    Received(Folder, Box<Applied>),
+}
+
+/// Where copies lie while they travel: beside the store, so that they are links, and can take its place.
+#[derive(Clone)]
+pub struct Scratch(PathBuf);
+
+/// A copy of a store, which is deleted when this is dropped.
+pub struct Folder(TempDir);
+
+impl Scratch {
+    /// Deletes what an earlier start has left.
+    pub fn new(data: &Path) -> io::Result<Self> {
+        let path = data.join("snapshots");
+        let _ = std::fs::remove_dir_all(&path);
+        std::fs::create_dir(&path).map(|()| Self(path))
+    }
+
+    fn folder(&self) -> io::Result<Folder> {
+        tempfile::tempdir_in(&self.0).map(Folder)
+    }
+}
+
+impl Data {
+    /// It blocks.
+    pub fn into_folder(self, scratch: &Scratch) -> Result<(Folder, Applied), StoreError> {
+        match self {
+            Self::Received(folder, applied) => Ok((folder, *applied)),
+            Self::Live(store) => {
+                let folder = scratch.folder().map_err(|cause| StoreError::Failed(cause.to_string()))?;
+                let copy = store.copy(&folder.store())?;
+                let applied = formats::applied(&copy)?.unwrap_or_default();
+                copy.close().map(|()| (folder, applied))
+            }
+        }
+    }
+}
+
+impl Folder {
+    pub fn store(&self) -> PathBuf {
+        self.0.path().join("store")
+    }
+
+    pub fn file_lengths(&self) -> io::Result<BTreeMap<String, u64>> {
+        let mut lengths = BTreeMap::new();
+        for entry in self.store().read_dir()? {
+            let entry = entry?;
+            lengths.insert(entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len());
+        }
+        Ok(lengths)
+    }
+
+    pub async fn send(
+        &self,
+        names: impl Iterator<Item = &String>,
+        stream: &mut SendStream,
+    ) -> io::Result<()> {
+        for name in names {
+            let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(self.store().join(name)).await?);
+            tokio::io::copy_buf(&mut file, stream).await?;
+        }
+        Ok(())
+    }
+
+    /// It is durable when this returns.
+    pub async fn receive(
+        scratch: &Scratch,
+        lengths: &BTreeMap<String, u64>,
+        stream: &mut RecvStream,
+    ) -> io::Result<Self> {
+        let folder = scratch.folder()?;
+        tokio::fs::create_dir(folder.store()).await?;
+        for (name, &length) in lengths {
+            if Path::new(name).file_name() != Some(name.as_ref()) {
+                return Err(io::Error::other(format!("a snapshot has no file like {name:?}")));
+            }
+            let mut file =
+                BufWriter::with_capacity(BUFFER_BYTES, File::create_new(folder.store().join(name)).await?);
+            if tokio::io::copy(&mut stream.take(length), &mut file).await? != length {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            file.flush().await?;
+            file.get_ref().sync_all().await?;
+        }
+        File::open(folder.store()).await?.sync_all().await?;
+        Ok(folder)
+    }
+}

@@ -1,0 +1,146 @@
+//! Who is being served, and on whose budget.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use dashmap::DashMap;
+use popq_engine::{Caller, Command, PassId, Request, WaiterId, rows::RequestId};
+use popq_protocol::{
+    limits,
+    wire::{Code, Refusal, reply::Answer},
+};
+use popq_transport::SMALL_FRAME_BYTES;
+
+use crate::{
+    admission::{Budget, Claim, Memory},
+    auth::{Access, Token},
+};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// The sessions of connections, counted by client.
+type Connected = DashMap<Arc<str>, usize>;
+
+pub struct Sessions {
+    access: Arc<Access>,
+    budget: Budget,
+    /// The budgets of HTTP requests, by their token's serial.
+    token_budgets: DashMap<Option<u64>, Budget>,
+    connected: Arc<Connected>,
+}
+
+/// A session is proof that a valid token was shown. No call is served without one.
+pub struct Session {
+    pub caller: Caller,
+    pub budget: Budget,
+    id_mask: u128,
+    listed_in: Option<Arc<Connected>>,
+}
+
+/// An answer, and its claim on memory, which is held until the answer is written.
+#[derive(Debug)]
+pub struct Served {
+    pub answer: Answer,
+    pub memory: Option<Claim>,
+}
+
+impl From<Answer> for Served {
+    fn from(answer: Answer) -> Self {
+        Self { answer, memory: None }
+    }
+}
+
+impl Sessions {
+    pub fn new(access: Arc<Access>, memory: Memory) -> Self {
+        Self { access, budget: Budget::new(memory), token_budgets: DashMap::new(), connected: Arc::default() }
+    }
+
+    pub(super) fn for_connection(&self, token: Token, name: &str, peer: SocketAddr) -> Session {
+        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+        let mut session = self.open(token, &format!("{name}@{peer}"), self.budget.for_another_client());
+        *self.connected.entry(session.caller.client.clone()).or_default() += 1;
+        (session.caller.makes_topics, session.listed_in) = (true, Some(self.connected.clone()));
+        session
+    }
+
+    /// Opens the session of one HTTP request, with what [`Access`] has given. It makes no topic by using it.
+    ///
+    /// A client can open any number of connections, so all requests of one token count as one client's.
+    pub fn for_request(&self, token: Token, pass: Option<PassId>, client: &str) -> Session {
+        // Revoked tokens leave their budgets behind.
+        if self.token_budgets.len() > 2 * limits::MAX_TOKENS {
+            self.token_budgets.clear();
+        }
+        let budget = self.token_budgets.entry(token.as_ref().map(|token| token.serial));
+        let budget = budget.or_insert_with(|| self.budget.for_another_client()).for_another_request();
+        let mut session = self.open(token, client, budget);
+        session.caller.pass = pass;
+        session
+    }
+
+    /// Opens a session with every right, for a front end's own look-ups.
+    pub fn for_front_end(&self, client: &str) -> Session {
+        self.open(None, client, self.budget.for_another_client())
+    }
+
+    fn open(&self, token: Token, client: &str, budget: Budget) -> Session {
+        let caller = Caller { client: client.into(), token, pass: None, makes_topics: false };
+        Session { id_mask: self.access.id_mask(&caller), caller, budget, listed_in: None }
+    }
+
+    /// A client that was killed counts until its connection has timed out.
+    pub fn is_connected(&self, client: &str) -> bool {
+        self.connected.contains_key(client)
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connected.iter().map(|entry| *entry.value()).sum()
+    }
+}
+
+impl Session {
+    /// Whether the token in `admin.toml` itself was shown.
+    pub(super) fn is_first_token(&self) -> bool {
+        self.caller.token.is_none() && self.caller.pass.is_none()
+    }
+
+    pub(super) fn request(
+        &self,
+        command: Command,
+        id: Option<RequestId>,
+        waiter: Option<WaiterId>,
+    ) -> Request {
+        let id = id.map(|id| (u128::from_be_bytes(id) ^ self.id_mask).to_be_bytes());
+        Request { command, id, waiter, caller: self.caller.clone() }
+    }
+
+    pub(super) fn claim_wait(&self) -> Result<Claim, Refusal> {
+        let waits = &self.budget.waits;
+        waits.try_claim(1).ok_or_else(|| match waits.is_used_up_by_this_client() {
+            true => Refusal::new(
+                Code::Limit,
+                format!("{} pops wait on this connection, which is the limit", limits::MAX_WAITING_POPS),
+            ),
+            false => Refusal::new(Code::Unavailable, "as many pops wait as the broker allows"),
+        })
+    }
+
+    /// `look_up` is what was claimed for the answer before it was built.
+    pub(super) async fn hold(&self, answer: Answer, look_up: Option<Claim>) -> Served {
+        let memory = match look_up.as_ref().map(|_| answer.encoded_len()) {
+            Some(bytes @ ..=SMALL_FRAME_BYTES) => self.budget.claim_reply(bytes, bytes).await,
+            _ => look_up,
+        };
+        Served { answer, memory }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connected) = &self.listed_in {
+            connected.remove_if_mut(&self.caller.client, |_, count| {
+                *count -= 1;
+                *count == 0
+            });
+        }
+    }
+}

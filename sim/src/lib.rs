@@ -1,0 +1,20 @@
+//! The simulator: the real engine and pipeline on virtual time, over a store in memory.
+//!
+//! `scenarios` states the rules one at a time. `workload` makes random calls and faults from a
+//! seed, and `model`, which shares no code with the engine, audits every answer.
+#![expect(missing_docs, reason = "only popq's tests use this crate")]
+
+pub mod calls;
+pub mod fuzz;
+#[cfg(test)]
+mod model;
+mod node;
+#[cfg(all(test, debug_assertions))]
+mod planted;
+#[cfg(test)]
+mod scenarios;
+mod time;
+#[cfg(test)]
+mod workload;
+
+pub use node::Sim;

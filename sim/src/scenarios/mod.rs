@@ -1,0 +1,89 @@
+//! The rules, one test each.
+
+mod access;
+mod bounded_work;
+mod clock_steps;
+mod commits;
+mod counts;
+mod damage;
+mod dedup;
+mod deleting;
+mod failures;
+mod forwarding;
+mod groups;
+mod keys;
+mod leases;
+mod look_ups;
+mod popping;
+mod priorities;
+mod queues;
+mod repeats;
+mod replay;
+mod retention;
+mod timers;
+mod transactions;
+mod waiting;
+
+use popq_engine::rows::Family;
+use popq_protocol::wire::{self, Code, KeyMode, PutMode, Status, reply::Answer, request::Call};
+
+use crate::{
+    calls::*,
+    node::Sim,
+    time::{GRACE, ms, secs},
+};
+
+const MOMENT: std::time::Duration = std::time::Duration::from_micros(1);
+
+/// A broker that was sent these messages.
+fn broker_with(bodies: impl IntoIterator<Item = impl ToString>) -> Sim {
+    let mut broker = Sim::new();
+    broker.send(bodies);
+    broker
+}
+
+fn set_per_key(broker: &mut Sim, mode: KeyMode, limit: u32) {
+    let settings = wire::GroupSettings { per_key: Some(per_key(mode, limit)), ..Default::default() };
+    broker.call(put_group("t", "default", PutMode::Declare, settings));
+}
+
+/// Where the message is for the first group.
+fn show(broker: &mut Sim, id: u64) -> wire::Whereabouts {
+    let Answer::Shown(mut shown) = broker.call(Call::Show(wire::Show { id })) else { panic!() };
+    assert_eq!(shown.stored.unwrap().id, id);
+    shown.groups.remove(0)
+}
+
+/// Gives the bodies, which must be numbers.
+fn find(broker: &mut Sim, conditions: wire::Find) -> Vec<u64> {
+    let (mut request, mut found) = (wire::Find { topic: "t".into(), max: 3, ..conditions }, Vec::new());
+    loop {
+        let Answer::Found(page) = broker.call(Call::Find(request.clone())) else { panic!() };
+        let number = |stored: wire::Stored| {
+            str::from_utf8(&stored.message.unwrap().body).unwrap().parse::<u64>().unwrap()
+        };
+        found.extend(page.messages.into_iter().map(number));
+        let Some(next) = page.next else { return found };
+        request.cursor = next;
+    }
+}
+
+/// A broker whose topic `t` has its group `default`.
+fn queue(group: wire::GroupSettings) -> Sim {
+    let mut broker = Sim::new();
+    broker.call(put_queue("t", PutMode::Create, group));
+    broker
+}
+
+fn delayed(delay: std::time::Duration, message: wire::Message) -> wire::Message {
+    wire::Message { due: Some(after(delay)), ..message }
+}
+
+#[track_caller]
+fn assert_refused(broker: &mut Sim, call: Call, code: Code, cause: &str) {
+    let commits = broker.commits;
+    let refusal = broker.try_call(call).unwrap_err();
+    assert_eq!((refusal.code(), refusal.maybe_applied), (code, false), "{refusal}");
+    assert!(refusal.message.contains(cause), "{refusal}");
+    assert_eq!(broker.commits, commits, "a refusal wrote something");
+}

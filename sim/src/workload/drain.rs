@@ -1,0 +1,69 @@
+//! The end of a run.
+
+use popq_engine::rows::Family;
+use popq_protocol::wire::{self, DeadAction, request::Call};
+
+use super::{SLOWEST_SYNC, World, choices::set_group};
+use crate::{
+    calls::{self, ACK},
+    time::{ms, secs},
+};
+
+impl World {
+    /// Once the faults stop, every message must reach every group, and nothing of a group must stay.
+    pub fn drain(&mut self) {
+        self.faults = false;
+        self.pass(SLOWEST_SYNC);
+        self.submit_new(calls::decide(calls::COMMIT, self.model.held_ids()));
+        self.step_wall(1000 * 3_600_000);
+        self.model.wall_is_steady = true;
+        for _ in 0..2000 {
+            self.waiting.clear();
+            for (topic, group) in self.model.unfinished() {
+                self.submit_new(set_group(&topic, &group, 1000, 1_000_000, false, None));
+                self.submit_new(calls::retry_now(&topic, &group));
+                self.submit_new(Call::Stats(wire::Stats {
+                    topic: Some(topic.clone()),
+                    ..Default::default()
+                }));
+                self.submit_new(Call::Dead(wire::Dead {
+                    topic: topic.clone(),
+                    group: Some(group.clone()),
+                    ..calls::dead(DeadAction::Redrive)
+                }));
+                self.submit_new(Call::Pop(wire::Pop {
+                    topic,
+                    group: Some(group),
+                    ..calls::pop(1000, secs(5))
+                }));
+            }
+            self.pass(ms(100));
+            let receipts: Vec<_> = self.held.drain(..self.held.len().min(4096)).collect();
+            self.submit_new(calls::settle(ACK, receipts));
+            self.pass(ms(400));
+            if self.model.unfinished().is_empty() {
+                break;
+            }
+        }
+        assert_eq!(self.model.unfinished(), []);
+        self.submit_new(Call::Stats(wire::Stats { topic: Some("letters".into()), ..Default::default() }));
+        for topic in ["a", "b", "out"] {
+            self.submit_new(calls::set_topic(
+                topic,
+                wire::TopicSettings { retention_ms: Some(0), ..Default::default() },
+            ));
+        }
+        self.pass(secs(900));
+        for family in [Family::Checkpoints, Family::Acks, Family::Retries, Family::Keys, Family::Dead]
+            .into_iter()
+            .chain(Family::OF_TIMERS)
+        {
+            assert_eq!(self.broker.store.count(family), 0, "rows are left in {family:?}");
+        }
+        let lines = ["a", "b", "out", "letters"].map(|topic| self.broker.all_stats(topic)).concat();
+        let ungrouped =
+            lines.iter().filter(|line| line.group.is_none()).map(|line| line.ready + line.expired).sum();
+        let kept = popq_storage::Survey::of(self.broker.store.clone(), true).unwrap();
+        assert_eq!((kept.findings, kept.messages), (vec![], ungrouped));
+    }
+}

@@ -1,0 +1,79 @@
+//! A store in memory, for the simulator and for tests.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use popq_engine::rows::{Commit, Committer, Family, RawKey, Store, StoreError, whole_family};
+
+#[derive(Default)]
+pub struct MemoryStore(Mutex<[BTreeMap<RawKey, Bytes>; Family::ALL.len()]>, AtomicUsize);
+
+/// A row with this value stands for one in a block that RocksDB cannot read.
+pub const UNREADABLE: Bytes = Bytes::from_static(b"a row that cannot be read");
+
+fn read(value: &Bytes) -> Result<Bytes, StoreError> {
+    if *value == UNREADABLE {
+        Err(StoreError::Damaged("block checksum mismatch".into()))
+    } else {
+        Ok(value.clone())
+    }
+}
+
+impl MemoryStore {
+    /// To look at a family's rows, or to damage them.
+    pub fn with<T>(&self, family: Family, work: impl FnOnce(&mut BTreeMap<RawKey, Bytes>) -> T) -> T {
+        work(&mut self.0.lock()[family as usize])
+    }
+
+    pub fn count(&self, family: Family) -> usize {
+        self.with(family, |rows| rows.len())
+    }
+
+    pub fn backup(&self) -> Self {
+        Self(Mutex::new(self.0.lock().clone()), 0.into())
+    }
+
+    /// How many rows scans have read so far.
+    pub fn rows_read(&self) -> usize {
+        self.1.load(Relaxed)
+    }
+}
+
+impl Store for MemoryStore {
+    fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.with(family, |rows| rows.get(key).map(read).transpose())
+    }
+
+    fn scan(
+        &self,
+        family: Family,
+        range: &Range<RawKey>,
+        limit: usize,
+    ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
+        self.with(family, |rows| {
+            rows.range(range.clone())
+                .take(limit)
+                .inspect(|_| _ = self.1.fetch_add(1, Relaxed))
+                .map(|(k, v)| Ok((k.clone(), read(v)?)))
+                .collect()
+        })
+    }
+}
+
+impl Committer for MemoryStore {
+    fn commit(&self, commit: &Commit) -> Result<(), StoreError> {
+        for family in Family::ALL {
+            self.with(family, |rows| commit.changes(family).apply(&whole_family(), rows));
+        }
+        Ok(())
+    }
+
+    fn recover(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
