@@ -5,7 +5,7 @@ use std::{io::Write, process::ExitCode};
 use popq_client::ErrorKind;
 use serde_json::json;
 
-use crate::{LogFormat, output::printable, suggestions::Slip};
+use crate::{globals::LogFormat, output::printable, suggestions::Slip};
 
 /// A mistake in how a command was called, which clap cannot see.
 #[derive(Debug)]

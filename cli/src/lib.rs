@@ -4,17 +4,18 @@ mod commands;
 mod confirm;
 mod examples;
 mod failure;
+mod globals;
 mod input;
 mod output;
 mod suggestions;
 mod values;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
+use globals::{Globals, LogFormat};
 use output::Output;
-use popq_client::{Client, ClientBuilder};
 use tokio::runtime::{Builder, Runtime};
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::EnvFilter;
@@ -29,39 +30,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     globals: Globals,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Options of every command")]
-struct Globals {
-    /// Print one JSON object a line
-    #[arg(long, global = true)]
-    json: bool,
-    /// The profile to connect with [default: $POPQ_PROFILE, else admin.toml in the default data folder]
-    #[arg(long, global = true, value_name = "FILE", value_parser = values::path())]
-    profile: Option<PathBuf>,
-    /// Give up on a call after this long, beyond its wait
-    #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
-    call_timeout: Duration,
-    /// How log lines are written to stderr; $POPQ_LOG, like `debug`, says which
-    #[arg(long, global = true, env = "POPQ_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
-impl Globals {
-    fn client(&self) -> ClientBuilder {
-        self.profile.iter().fold(Client::builder().call_timeout(self.call_timeout), ClientBuilder::profile)
-    }
-
-    async fn connect(&self) -> Result<Client, popq_client::Error> {
-        self.client().connect().await
-    }
 }
 
 /// All of the binary. It is here so that the tests' package can build its own copy.
@@ -85,7 +53,12 @@ pub fn main() -> ExitCode {
 
     let (is_busy, mut out) = (command.is_busy(), Output::new(globals.json));
     let outcome = runtime(is_busy).map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&globals, &suggestions::Names::of(&matches), &mut out));
+        let outcome = runtime.block_on(command.run(
+            &globals,
+            &suggestions::Names::of(&matches),
+            self::command,
+            &mut out,
+        ));
         // RocksDB aborts a process that exits while it works. A client waits for nothing, since a
         // name look-up may hang.
         runtime.shutdown_timeout(Duration::from_secs(if is_busy { 10 } else { 0 }));

@@ -1,9 +1,10 @@
 //! The client, and how it is set up and closed.
 
 use std::{
+    any::Any,
     env, fmt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -14,9 +15,7 @@ use popq_protocol::{
 };
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
-use crate::{
-    Error, ErrorKind, coalesce::Coalescer, consumer::Popping, link::Link, send::Sending, settle::Settling,
-};
+use crate::{Error, ErrorKind, link::Link};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With a pop's wait, no retry comes after the broker has forgotten the first try.
@@ -29,9 +28,8 @@ pub struct Client(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub link: Link,
-    pub sends: Coalescer<Sending>,
-    pub pops: Coalescer<Arc<Popping>>,
-    pub settles: Coalescer<Settling>,
+    /// One for each kind of call. `coalesce` makes them, and alone knows their types.
+    pub coalescers: [OnceLock<Box<dyn Any + Send + Sync>>; 3],
     runtime: Handle,
     closing: watch::Sender<bool>,
     /// All that is [busy](Client::busy) holds a receiver.
@@ -103,9 +101,7 @@ impl Client {
     pub(crate) fn over(link: Link) -> Self {
         Self(Arc::new(Inner {
             link,
-            sends: Coalescer::new(),
-            pops: Coalescer::new(),
-            settles: Coalescer::new(),
+            coalescers: Default::default(),
             runtime: Handle::current(),
             closing: watch::Sender::new(false),
             tasks: watch::Sender::new(()),

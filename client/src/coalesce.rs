@@ -25,15 +25,24 @@ const MAX_QUEUED_CALLS: usize = 16_384;
 /// Lets a request's own error, which says more, come before the caller's timeout.
 const ERROR_SLACK: Duration = Duration::from_millis(100);
 
+/// The kinds of call that share requests. Each has its own [`Coalescer`] in the client.
+pub enum Kind {
+    Send,
+    Pop,
+    Settle,
+}
+
 /// What one caller adds to a request.
 pub trait Coalescable: Sized + Send + 'static {
     /// What one caller gets.
     type Share: Send;
 
+    /// No two implementations have the same kind.
+    const KIND: Kind;
+
     /// Whether it is still sent if its caller has gone.
     const OUTLIVES_CALLER: bool = true;
 
-    fn coalescer(client: &Client) -> &Coalescer<Self>;
     /// One request for all the parts, whose counts add up to `count`. There is at least one.
     fn join(lane: &str, parts: Vec<Self>, count: usize) -> Call;
     /// A share of the answer for each caller, given how much each asked for.
@@ -48,7 +57,7 @@ pub struct Part<T> {
     pub weight: usize,
 }
 
-pub struct Coalescer<T: Coalescable> {
+struct Coalescer<T: Coalescable> {
     lanes: Mutex<BTreeMap<Arc<str>, Lane<T>>>,
     places: Arc<Semaphore>,
 }
@@ -70,8 +79,12 @@ struct Queued<T: Coalescable> {
 }
 
 impl<T: Coalescable> Coalescer<T> {
-    pub fn new() -> Self {
-        Self { lanes: Mutex::default(), places: Arc::new(Semaphore::new(MAX_QUEUED_CALLS)) }
+    fn of(client: &Client) -> &Self {
+        let new = || {
+            Box::new(Self { lanes: Mutex::default(), places: Arc::new(Semaphore::new(MAX_QUEUED_CALLS)) })
+                as _
+        };
+        client.0.coalescers[T::KIND as usize].get_or_init(new).downcast_ref().expect("one type for each kind")
     }
 
     fn lanes(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, Lane<T>>> {
@@ -89,7 +102,7 @@ impl Client {
         part: Part<T>,
         deadline: Instant,
     ) -> Result<T::Share, Error> {
-        let (link, coalescer) = (&self.0.link, T::coalescer(self));
+        let (link, coalescer) = (&self.0.link, Coalescer::<T>::of(self));
         // Until here a failure has certainly had no effect.
         link.session(deadline).await?;
         let place = match coalescer.places.clone().try_acquire_owned() {
@@ -141,7 +154,7 @@ impl Client {
 
     /// As many calls as fit a request. Without any, this sender is done.
     fn next_calls<T: Coalescable>(&self, name: &str, first: bool) -> Option<Vec<Queued<T>>> {
-        let mut lanes = T::coalescer(self).lanes();
+        let mut lanes = Coalescer::<T>::of(self).lanes();
         let lane = lanes.get_mut(name)?;
         lane.starting &= !first;
         if lane.queue.is_empty() {

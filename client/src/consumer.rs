@@ -19,12 +19,12 @@ use tokio::{
 };
 
 use crate::{
-    Client, Deliveries, Delivery, Error, ErrorKind,
-    coalesce::{Coalescable, Coalescer, Part},
+    Client, Delivery, Error, ErrorKind,
+    coalesce::{Coalescable, Kind, Part},
     delivery::Unclaimed,
     error::refused,
     link::{Answered, Wait},
-    millis,
+    time::millis,
 };
 
 /// Pops from one topic for one group. It holds nothing at the broker, so there can be any number,
@@ -142,11 +142,6 @@ impl Consumer {
         }
     }
 
-    /// An endless stream of deliveries, of which up to `prefetch` (at least 1) are popped ahead.
-    pub fn stream(&self, prefetch: usize) -> Deliveries {
-        Deliveries::new(self.clone(), prefetch)
-    }
-
     /// Asks for more as long as replies are full, and the first leases fresh.
     async fn lease(&self, max: usize, until: Instant, deadline: Instant) -> Result<Unclaimed, Error> {
         let mut all = self.lease_some(max, until, deadline).await?;
@@ -237,9 +232,7 @@ impl Coalescable for Arc<Popping> {
 
     const OUTLIVES_CALLER: bool = false;
 
-    fn coalescer(client: &Client) -> &Coalescer<Self> {
-        &client.0.pops
-    }
+    const KIND: Kind = Kind::Pop;
 
     fn join(_: &str, parts: Vec<Self>, count: usize) -> Call {
         Call::Pop(wire::Pop { max: count as u32, ..parts[0].pop.clone() })

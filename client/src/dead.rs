@@ -10,7 +10,7 @@ use popq_protocol::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Client, Error, Message, unix_ms};
+use crate::{Client, Error, Message, time::unix_ms};
 
 /// A message that was rejected or ran out of attempts. It stays until it is redriven or purged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -202,7 +202,7 @@ fn letter(letter: wire::DeadLetter, action: DeadAction) -> DeadLetter {
         queue: letter.queue,
         attempts: letter.attempts,
         error: letter.error,
-        sent_at: crate::system_time(letter.sent_at_ms),
-        died_at: crate::system_time(letter.died_at_ms),
+        sent_at: crate::time::system_time(letter.sent_at_ms),
+        died_at: crate::time::system_time(letter.died_at_ms),
     }
 }

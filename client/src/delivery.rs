@@ -120,12 +120,12 @@ impl Delivery {
 
     /// When the broker took the message, by its clock.
     pub fn sent_at(&self) -> SystemTime {
-        crate::system_time(self.sent_at_ms)
+        crate::time::system_time(self.sent_at_ms)
     }
 
     /// The deadline that the pop set, by the broker's clock.
     pub fn invisible_until(&self) -> SystemTime {
-        crate::system_time(self.invisible_until_ms)
+        crate::time::system_time(self.invisible_until_ms)
     }
 
     /// Parts the message from its lease, so that the body can be moved or freed first.

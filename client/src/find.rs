@@ -9,7 +9,10 @@ use popq_protocol::{
     wire::{self, reply::Answer, request::Call},
 };
 
-use crate::{Client, Error, Message, system_time, unix_ms};
+use crate::{
+    Client, Error, Message,
+    time::{system_time, unix_ms},
+};
 
 /// A message as the broker has it.
 #[derive(Clone, Debug, PartialEq, Eq)]

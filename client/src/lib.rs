@@ -35,11 +35,13 @@ mod patience;
 mod pending;
 mod resolver;
 mod send;
+mod sent;
 mod settings;
 mod settle;
 mod show;
 mod stats;
 mod stream;
+mod time;
 mod tokens;
 mod trace;
 mod worker;
@@ -53,10 +55,10 @@ pub use delivery::{Delivery, Lease};
 pub use error::{Error, ErrorKind};
 pub use find::{Find, Stored};
 pub use message::Message;
-pub use pending::{Decided, Due};
+pub use pending::Decided;
 pub use popq_protocol::{MessageId, ParseError, Receipt};
 pub use resolver::{Resolution, Resolver};
-pub use send::Sent;
+pub use sent::Sent;
 pub use settings::{
     Compression, GroupInfo, GroupSettings, MaxAttempts, PerKey, Position, TopicInfo, TopicSettings,
 };
@@ -64,23 +66,6 @@ pub use settle::Settled;
 pub use show::{MessageState, Shown, Whereabouts};
 pub use stats::{GroupStats, KeyDepth};
 pub use stream::Deliveries;
+pub use time::Due;
 pub use tokens::{DashboardLink, IssuedToken, Rights, TokenInfo};
 pub use worker::{DecodeError, Job, JobError, LeasePolicy, LeaseState, Report, Worker};
-
-/// Rounded up, so that the broker never gets less time than was asked for.
-fn millis(duration: std::time::Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}
-
-fn system_time(unix_ms: u64) -> std::time::SystemTime {
-    std::time::SystemTime::UNIX_EPOCH + std::time::Duration::from_millis(unix_ms)
-}
-
-/// Rounded up, so that nothing is due earlier than was asked for.
-fn unix_ms(time: std::time::SystemTime) -> u64 {
-    time.duration_since(std::time::SystemTime::UNIX_EPOCH).map_or(0, millis)
-}
-
-fn now_ms() -> u64 {
-    unix_ms(std::time::SystemTime::now())
-}

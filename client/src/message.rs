@@ -10,7 +10,7 @@ use bytes::Bytes;
 use popq_protocol::wire;
 use serde::{Deserialize, Serialize};
 
-use crate::{Due, Error, ErrorKind, millis};
+use crate::{Due, Error, ErrorKind, time::millis};
 
 /// A body of bytes, with optional labels, and ways in which it is to be delivered.
 ///

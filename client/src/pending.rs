@@ -1,32 +1,14 @@
 //! Cancelling, committing and rescheduling messages that are scheduled or held.
 
-use std::time::{Duration, SystemTime};
-
 use popq_protocol::{
     MessageId, limits,
-    wire::{self, Status, decide::Action, due::When, reply::Answer, request::Call},
+    wire::{self, Status, decide::Action, reply::Answer, request::Call},
 };
 
-use crate::{Client, Error, millis, unix_ms};
+use crate::{Client, Due, Error};
 
 const CANCEL: Action = Action::Cancel(wire::Cancel { unless_committed: false });
 pub const COMMIT: Action = Action::Commit(wire::Commit {});
-
-/// When a message is due: made from a `Duration`, for that long from now, or from a `SystemTime`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Due(pub(crate) wire::Due);
-
-impl From<Duration> for Due {
-    fn from(delay: Duration) -> Self {
-        Self(wire::Due { when: Some(When::DelayMs(millis(delay))) })
-    }
-}
-
-impl From<SystemTime> for Due {
-    fn from(time: SystemTime) -> Self {
-        Self(wire::Due { when: Some(When::AtMs(unix_ms(time))) })
-    }
-}
 
 /// The broker's answer to a cancel, commit or reschedule of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

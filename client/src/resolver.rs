@@ -9,7 +9,7 @@ use popq_protocol::{
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{Client, Decided, Error, Stored, millis, patience::persist, pending::COMMIT};
+use crate::{Client, Decided, Error, Stored, patience::persist, pending::COMMIT, time::millis};
 
 /// The most messages that one resolver works on at once.
 const CONCURRENCY: usize = 64;

@@ -6,22 +6,13 @@ use popq_protocol::{
 };
 
 use crate::{
-    Client, Error, Message,
-    coalesce::{Coalescable, Coalescer, Part, fitting},
+    Client, Error, Message, Sent,
+    coalesce::{Coalescable, Kind, Part, fitting},
     error::refused,
     link::Answered,
-    now_ms, trace,
+    time::now_ms,
+    trace,
 };
-
-/// A message that is on the broker's disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sent {
-    /// Its id, or for a duplicate that of the first with its dedup id.
-    pub id: MessageId,
-    /// Whether the topic had it already, so that this send stored nothing.
-    pub duplicate: bool,
-}
 
 impl Client {
     /// Sends one message, and makes the topic if it is missing.
@@ -86,9 +77,7 @@ pub struct Sending(Vec<Message>);
 impl Coalescable for Sending {
     type Share = Vec<Sent>;
 
-    fn coalescer(client: &Client) -> &Coalescer<Self> {
-        &client.0.sends
-    }
+    const KIND: Kind = Kind::Send;
 
     fn join(topic: &str, mut parts: Vec<Self>, count: usize) -> Call {
         let messages = Message::pack(parts.iter_mut().flat_map(|part| &mut part.0), count);

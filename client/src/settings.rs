@@ -10,7 +10,11 @@ use popq_protocol::{
     wire::{self, KeyMode},
 };
 
-use crate::{Error, error::refused, millis, unix_ms};
+use crate::{
+    Error,
+    error::refused,
+    time::{millis, unix_ms},
+};
 
 /// The settings to give a topic. One that is `None` stays as it is, or gets its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

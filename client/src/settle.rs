@@ -9,10 +9,10 @@ use popq_protocol::{
 
 use crate::{
     Client, Error, Message,
-    coalesce::{Coalescable, Coalescer, Part},
+    coalesce::{Coalescable, Kind, Part},
     error::refused,
     link::Answered,
-    millis,
+    time::millis,
 };
 
 /// What a settle or an extend did.
@@ -90,7 +90,7 @@ impl Client {
             .map_err(refused)?;
         let checked = |(topic, mut message): (String, Message)| {
             limits::name("topic", &topic)?;
-            limits::message(&message.view(), max_body_bytes, crate::now_ms())?;
+            limits::message(&message.view(), max_body_bytes, crate::time::now_ms())?;
             Ok(wire::Send { topic, messages: Some(Message::pack([&mut message].into_iter(), 1)) })
         };
         let sends = sends.into_iter().map(checked).collect::<Result<_, _>>().map_err(refused)?;
@@ -185,9 +185,7 @@ pub struct Settling {
 impl Coalescable for Settling {
     type Share = Vec<Settled>;
 
-    fn coalescer(client: &Client) -> &Coalescer<Self> {
-        &client.0.settles
-    }
+    const KIND: Kind = Kind::Settle;
 
     fn join(_: &str, parts: Vec<Self>, _: usize) -> Call {
         let mut joined: Vec<Self> = Vec::new();

@@ -7,7 +7,7 @@ use popq_protocol::{
     wire::{self, State, reply::Answer, request::Call},
 };
 
-use crate::{Client, Error, Stored, system_time};
+use crate::{Client, Error, Stored, time::system_time};
 
 /// A message, and where it is for each group.
 #[derive(Clone, Debug, PartialEq, Eq)]

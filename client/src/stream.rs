@@ -63,8 +63,15 @@ struct Buffer {
     reader: Option<Waker>,
 }
 
+impl Consumer {
+    /// An endless stream of deliveries, of which up to `prefetch` (at least 1) are popped ahead.
+    pub fn stream(&self, prefetch: usize) -> Deliveries {
+        Deliveries::new(self.clone(), prefetch)
+    }
+}
+
 impl Deliveries {
-    pub(crate) fn new(consumer: Consumer, prefetch: usize) -> Self {
+    fn new(consumer: Consumer, prefetch: usize) -> Self {
         let shared = Arc::new(Shared {
             prefetch,
             buffer: Mutex::default(),

@@ -103,7 +103,7 @@ impl Client {
     pub async fn dashboard_link(&self) -> Result<DashboardLink, Error> {
         match self.call(Call::SignIn(wire::SignIn {})).await? {
             Answer::Link(link) => {
-                Ok(DashboardLink { url: link.url, expires_at: crate::system_time(link.expires_at_ms) })
+                Ok(DashboardLink { url: link.url, expires_at: crate::time::system_time(link.expires_at_ms) })
             }
             _ => Err(Error::unexpected_answer()),
         }
@@ -175,6 +175,6 @@ fn info(token: wire::TokenInfo) -> TokenInfo {
         rights: Rights { send, pop, manage, monitor, admin },
         created_by: Some(token.created_by).filter(|name| !name.is_empty()),
         unconfirmed: token.unconfirmed,
-        created_at: crate::system_time(token.created_at_ms),
+        created_at: crate::time::system_time(token.created_at_ms),
     }
 }

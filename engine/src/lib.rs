@@ -30,6 +30,7 @@ mod fifo;
 mod filter;
 mod group;
 mod handlers;
+mod log;
 mod pipeline;
 pub mod planted;
 mod queues;

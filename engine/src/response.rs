@@ -244,7 +244,7 @@ fn pack<'a>(
 fn reject(receipt: [u8; Receipt::BYTES], error: String, settlements: &mut Vec<wire::Settlement>) {
     let settlement = wire::Settlement::new(Action::Reject(wire::Reject { error: error.clone() }), [receipt]);
     if settlements.last().is_none_or(|last| last.action != settlement.action) {
-        tracing::error!(%error, "popped messages become dead letters");
+        tracing::error!(target: crate::log::TARGET, %error, "popped messages become dead letters");
     }
     settlements.push(settlement);
 }

@@ -32,14 +32,13 @@ impl Add<Duration> for Tick {
     }
 }
 
-/// When a message is to become ready.
+/// When a message is to become ready. Delays are in milliseconds, and times in Unix milliseconds.
 #[derive(Clone, Copy, Debug)]
 pub enum Due {
-    AfterMs(u64),
-    /// The time is in Unix milliseconds.
-    AtMs(u64),
+    After(u64),
+    At(u64),
     /// After this delay, and after the messages that joined its topic's line before it.
-    InLineAfterMs(u64),
+    InLineAfter(u64),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,8 +57,8 @@ impl Now {
     /// The due time, in Unix milliseconds.
     pub fn due_ms(self, due: Due) -> u64 {
         match due {
-            Due::AfterMs(delay_ms) | Due::InLineAfterMs(delay_ms) => self.wall_ms.saturating_add(delay_ms),
-            Due::AtMs(at_ms) => at_ms,
+            Due::After(delay_ms) | Due::InLineAfter(delay_ms) => self.wall_ms.saturating_add(delay_ms),
+            Due::At(at_ms) => at_ms,
         }
     }
 

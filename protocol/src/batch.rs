@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::{
     Receipt,
-    wire::{Batch, Code, Deliveries, Message, Popped, Refusal, Send, Settlement, settlement::Action},
+    generated::{Batch, Code, Deliveries, Message, Popped, Refusal, Send, Settlement, settlement::Action},
 };
 
 /// The labels of a message that has none.

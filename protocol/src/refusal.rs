@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::wire::{Code, Refusal};
+use crate::generated::{Code, Refusal};
 
 impl Refusal {
     /// A refusal that changed nothing.

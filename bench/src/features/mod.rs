@@ -1,10 +1,13 @@
 //! What popq's features cost. No peer takes part.
 
+mod bounded;
 mod failover;
 mod idle;
 mod retention;
 mod timers;
 mod workers;
+
+use std::path::Path;
 
 use crate::{
     brokers::{Side, popq::binary},
@@ -41,6 +44,37 @@ pub async fn run(plan: &Plan, report: &mut impl FnMut(Row) -> anyhow::Result<()>
             _ => idle::waiting(popq).await?,
         };
         report(Row { work, goals: Vec::new(), sides: vec![Measured::of(Side::Popq.name(), &[figures])] })?;
+    }
+    bounded_work(plan, popq, report).await
+}
+
+async fn bounded_work(
+    plan: &Plan,
+    popq: &Path,
+    report: &mut impl FnMut(Row) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let counted = |counts: [usize; 2], what| counts.map(|count| (format!("{count} {what}"), count));
+    if plan.has("bounded-leases") {
+        let run = async |leased| bounded::with_leases(popq, leased).await;
+        report(plan.measure("bounded-leases", &counted([bounded::LEASES, 0], "in flight"), run).await?)?;
+    }
+    if plan.has("bounded-stragglers") {
+        let run = async |stragglers| bounded::with_stragglers(popq, stragglers).await;
+        report(plan.measure("bounded-stragglers", &counted([1, 0], "left of each pop"), run).await?)?;
+    }
+    if plan.has("bounded-acks") {
+        let run = async |size| bounded::single_acks(popq, size).await;
+        report(plan.measure("bounded-acks", &counted([4000, 10], "in a pop"), run).await?)?;
+    }
+    if plan.has("bounded-bodies") {
+        let sides = [("one node".into(), false), ("three nodes".into(), true)];
+        let run = async |is_cluster| bounded::large_bodies(popq, is_cluster).await;
+        report(plan.measure("bounded-bodies", &sides, run).await?)?;
+    }
+    if plan.has("bounded-reads") {
+        let sides = [("1,000 groups on 256 queues".into(), (1, 256)), ("20,000 groups".into(), (20, 1))];
+        let run = async |(topics, queues)| bounded::wide_reads(popq, topics, queues).await;
+        report(plan.measure("bounded-reads", &sides, run).await?)?;
     }
     Ok(())
 }

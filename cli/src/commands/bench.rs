@@ -16,7 +16,7 @@ use popq_client::{Client, Delivery, ErrorKind, Message, Settled};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::{Globals, output::Output};
+use crate::{globals::Globals, output::Output};
 
 /// Bodies are slices of this many random bytes.
 const POOL_BYTES: usize = 32 << 20;

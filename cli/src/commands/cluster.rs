@@ -3,7 +3,7 @@
 use popq_client::{NodeStatus, Role};
 use serde_json::json;
 
-use crate::{Globals, output::Output};
+use crate::{globals::Globals, output::Output};
 
 #[derive(clap::Subcommand)]
 pub enum Cluster {

@@ -25,7 +25,7 @@ mod work;
 
 use popq_client::Client;
 
-use crate::{Globals, confirm, output::Output, suggestions::Names};
+use crate::{confirm, globals::Globals, output::Output, suggestions::Names};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -117,7 +117,13 @@ impl Command {
         }
     }
 
-    pub async fn run(self, globals: &Globals, names: &Names, out: &mut Output) -> anyhow::Result<()> {
+    pub async fn run(
+        self,
+        globals: &Globals,
+        names: &Names,
+        syntax: fn() -> clap::Command,
+        out: &mut Output,
+    ) -> anyhow::Result<()> {
         let outcome = match self {
             #[cfg(feature = "serve")]
             Self::Serve(serve) => serve.run(out).await,
@@ -132,7 +138,7 @@ impl Command {
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::command(), "popq", &mut script);
+                clap_complete::generate(shell, &mut syntax(), "popq", &mut script);
                 out.verbatim(String::from_utf8_lossy(&script).trim_end());
                 Ok(())
             }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use popq_server::{Config, Http, Server, listen_addr};
 use serde_json::json;
 
-use super::settings::Settings;
+use super::settings::{Settings, http};
 use crate::{output::Output, values};
 
 #[derive(clap::Args)]
@@ -83,10 +83,6 @@ impl Serve {
         config.sqs_open |= self.sqs_open;
         Ok(config)
     }
-}
-
-pub fn http(text: &str) -> Result<Http, String> {
-    if text == "off" { Ok(Http::Off) } else { listen_addr(text).map(Http::At) }
 }
 
 /// Each HTTP connection takes one, and the usual limit of 1,024 is meant to be raised by those who need more.

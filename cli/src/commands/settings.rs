@@ -9,7 +9,6 @@ use anyhow::{Context, anyhow, bail};
 use popq_protocol::quoted;
 use popq_server::{Certificate, Config, Http, listen_addr};
 
-use super::serve::http;
 use crate::values;
 
 const KEYS: [&str; 23] = [
@@ -135,4 +134,8 @@ fn read(file: &Path) -> anyhow::Result<BTreeMap<&'static str, Setting>> {
         Ok((key, Setting { text, source: format!("`{key}` in {}", file.display()), folder }))
     };
     popq_certs::files::read_toml::<toml::Table>(file)?.into_iter().map(setting).collect()
+}
+
+pub fn http(text: &str) -> Result<Http, String> {
+    if text == "off" { Ok(Http::Off) } else { listen_addr(text).map(Http::At) }
 }

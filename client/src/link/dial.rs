@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::Session;
+use super::{failure::Failure, session::Session};
 use crate::{Error, ErrorKind};
 
 const MOST_NAMES: usize = 64;
@@ -38,31 +38,6 @@ pub struct Dialer {
     pub any_node: bool,
     /// The nodes that the last leader named, which the profile may lack.
     nodes: Arc<Mutex<Vec<String>>>,
-}
-
-pub enum Failure {
-    /// Worth another try. It has a cause unless there was just no answer.
-    Passing(Option<String>),
-    /// With the address of the node that it takes for the leader.
-    NotLeader(Option<String>),
-    Lasting(Error),
-}
-
-impl Failure {
-    pub fn passing(cause: impl ToString) -> Self {
-        Self::Passing(Some(cause.to_string()))
-    }
-
-    /// Of the failures at several addresses, the heaviest counts. A stranger at one does not end
-    /// the wait for an election at the others.
-    fn weight(&self) -> u8 {
-        match self {
-            Self::Passing(cause) => cause.is_some().into(),
-            Self::Lasting(error) if error.kind() != ErrorKind::Unauthenticated => 2,
-            Self::NotLeader(_) => 3,
-            Self::Lasting(_) => 4,
-        }
-    }
 }
 
 impl Dialer {

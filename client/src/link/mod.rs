@@ -1,6 +1,7 @@
 //! The way to the broker: it reconnects, and retries each call under one request id.
 
 mod dial;
+mod failure;
 mod session;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 };
 
 use dial::Dialer;
+use failure::Failure;
 use parking_lot::{Mutex, MutexGuard};
 use popq_certs::Profile;
 use popq_protocol::{
@@ -198,9 +200,9 @@ impl Link {
             }
             let (dialed, connected) = match self.dialer.dial(patience).await {
                 Ok(session) => (State::Up(session), true),
-                Err(dial::Failure::Passing(cause)) => (State::Down(cause), false),
-                Err(dial::Failure::NotLeader(_)) => (State::Down(Some(NO_LEADER.into())), false),
-                Err(dial::Failure::Lasting(error)) => return Err(error),
+                Err(Failure::Passing(cause)) => (State::Down(cause), false),
+                Err(Failure::NotLeader(_)) => (State::Down(Some(NO_LEADER.into())), false),
+                Err(Failure::Lasting(error)) => return Err(error),
             };
             match &mut *self.state() {
                 State::Closed => {}

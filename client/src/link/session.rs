@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::dial::Failure;
+use super::failure::Failure;
 use crate::{Error, ErrorKind, error::refused};
 
 /// How often the connection is checked for silence.

@@ -20,6 +20,9 @@ use crate::{
     patience::{pause_after, persist},
 };
 
+/// Its job is settled without it.
+pub const STOP_WITHIN: Duration = Duration::from_secs(1);
+
 pub struct Control {
     pub client: Client,
     pub job_queue: Arc<JobQueue>,
@@ -182,8 +185,7 @@ impl Control {
             .for_each(|job| job.cancel(Verdict::RELEASE));
 
         // A broker that is away gets the rest of the grace to confirm, and at least a call's timeout.
-        let least =
-            sleep_until(self.client.deadline() + job_queue.options.wind_down + super::watchdog::STOP_WITHIN);
+        let least = sleep_until(self.client.deadline() + job_queue.options.wind_down + STOP_WITHIN);
         tokio::select! {
             () = job_queue.until(|state| state.is_empty().then_some(())) => Ok(()),
             _ = async { tokio::join!(grace(), least) } => {

@@ -8,6 +8,7 @@ mod control;
 mod failure;
 mod job;
 mod job_queue;
+mod options;
 mod orders;
 mod runner;
 mod settler;
@@ -19,11 +20,13 @@ use control::Control;
 pub use failure::{DecodeError, JobError};
 pub use job::{Job, LeaseState};
 use job_queue::JobQueue;
+use options::Options;
+pub use options::{LeasePolicy, Report};
 use orders::Stop;
 use popq_protocol::{DEFAULT_GROUP, limits};
 use tokio::{sync::watch, task::JoinSet};
 
-use crate::{Client, Error, GroupSettings, error::refused, millis};
+use crate::{Client, Error, GroupSettings, error::refused, time::millis};
 
 const MAX_CONCURRENCY: u64 = 100_000;
 
@@ -51,52 +54,6 @@ pub struct Worker {
     client: Client,
     options: Options,
     shutdown: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-}
-
-#[derive(Clone, Debug)]
-struct Options {
-    topic: String,
-    group: String,
-    declared: Option<GroupSettings>,
-    concurrency: usize,
-    batch: usize,
-    invisible: Duration,
-    timeout: Option<Duration>,
-    grace: Duration,
-    wind_down: Duration,
-    policy: LeasePolicy,
-    max_jobs: u64,
-    exit_when_idle: Option<Duration>,
-}
-
-/// When a handler is cancelled for the sake of its lease.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LeasePolicy {
-    /// When the broker says that the lease is lost. While the broker is out of reach, the job goes on.
-    #[default]
-    CancelWhenLost,
-    /// Also when the lease's deadline passes with no renewal confirmed, so that a job does not run
-    /// on two workers even if this one is cut off. The message is released.
-    Strict,
-    /// Never. The handler can watch [`Job::lost`] and wind up in its own way.
-    NeverCancel,
-}
-
-/// What a worker did with the messages that it popped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Report {
-    /// Done.
-    pub acked: u64,
-    /// Failed, panicked or timed out.
-    pub nacked: u64,
-    /// Made dead letters.
-    pub rejected: u64,
-    /// Given back with no attempt counted.
-    pub released: u64,
-    /// Their leases ran out first.
-    pub lost: u64,
 }
 
 impl Client {

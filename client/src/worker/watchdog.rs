@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Job, LeasePolicy,
-    control::Control,
+    control::{Control, STOP_WITHIN},
     failure::Verdict,
     job::{Phase, State},
 };
@@ -16,9 +16,6 @@ use crate::{Error, Settled, patience::pause_after};
 const TICK: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(250);
 /// A cancelled handler that has not stopped this long after its time to wind down is blocking its thread.
-/// Its job is settled without it.
-pub const STOP_WITHIN: Duration = Duration::from_secs(1);
-
 impl Control {
     /// The jobs in the worker's hands whose state is as `wanted`.
     pub fn jobs(&self, wanted: impl Fn(&State) -> bool) -> Vec<Job> {

@@ -40,13 +40,13 @@ pub fn report_stuck(
     cause: &dyn Display,
 ) {
     if let Some(text) = tx.stuck.set(owner, task, reason) {
-        tracing::error!(%cause, "{} is stuck: {text}", name_of(topics, owner));
+        tracing::error!(target: crate::log::TARGET, %cause, "{} is stuck: {text}", name_of(topics, owner));
     }
 }
 
 pub fn report_done(topics: &Topics, tx: &mut Transaction, owner: Owner, task: Task) {
     if let Some(text) = tx.stuck.clear(owner, task) {
-        tracing::info!(was = text, "{} is no longer stuck", name_of(topics, owner));
+        tracing::info!(target: crate::log::TARGET, was = text, "{} is no longer stuck", name_of(topics, owner));
     }
 }
 

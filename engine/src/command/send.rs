@@ -73,9 +73,9 @@ fn envelope(message: wire::Message) -> Envelope {
 /// Converts a due time that has passed [`limits::due`].
 pub fn due(due: wire::Due) -> Due {
     match due.when {
-        Some(When::DelayMs(ms)) => Due::AfterMs(ms),
-        Some(When::AtMs(ms)) => Due::AtMs(ms),
-        Some(When::InLineMs(ms)) => Due::InLineAfterMs(ms),
-        None => Due::AfterMs(0),
+        Some(When::DelayMs(ms)) => Due::After(ms),
+        Some(When::AtMs(ms)) => Due::At(ms),
+        Some(When::InLineMs(ms)) => Due::InLineAfter(ms),
+        None => Due::After(0),
     }
 }

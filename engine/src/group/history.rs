@@ -164,7 +164,9 @@ impl History {
         let (key, offsets) = (dead::skips(self.group, chunk.id), chunk.offsets());
         let row = match rows.get(&key) {
             Ok(row) => row,
-            Err(error) => return tracing::error!(%error, "cannot note what a group has passed over"),
+            Err(error) => {
+                return tracing::error!(target: crate::log::TARGET, %error, "cannot note what a group has passed over");
+            }
         };
         let Some(mut row) = row.or_else(|| skips.first().map(|_| Skips::default())) else { return };
         row.reasons.resize(offsets.clone().count(), SkipReason::None.into());

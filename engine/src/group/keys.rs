@@ -284,7 +284,7 @@ impl Keys {
     }
 
     fn rescan_after(&mut self, tx: &mut Transaction, error: &StoreError) {
-        tracing::error!(%error, "cannot read what waits for a key");
+        tracing::error!(target: crate::log::TARGET, %error, "cannot read what waits for a key");
         self.rescan(tx);
     }
 
@@ -304,7 +304,9 @@ impl Keys {
                 freeing
             });
             match freeing {
-                Err(error @ StoreError::Damaged(_)) => tracing::error!(%error, "a key stays blocked"),
+                Err(error @ StoreError::Damaged(_)) => {
+                    tracing::error!(target: crate::log::TARGET, %error, "a key stays blocked")
+                }
                 other => other?,
             }
             if self.freed.len() == most {

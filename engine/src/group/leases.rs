@@ -208,7 +208,9 @@ impl Leases {
         match rows.get(&checkpoints::ack_record(id)) {
             Ok(Some(stored)) => return stored,
             Ok(None) => {}
-            Err(error) => tracing::error!(%error, "cannot read how the earlier leases of a pop ended"),
+            Err(error) => {
+                tracing::error!(target: crate::log::TARGET, %error, "cannot read how the earlier leases of a pop ended")
+            }
         }
         let ended = (0..checkpoint.size).filter(|&index| !self.holds(LeaseId { checkpoint: id, index }));
         ended.for_each(|index| record.set(index, OutcomeCode::Unknown));

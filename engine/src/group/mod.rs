@@ -151,7 +151,7 @@ impl Group {
                     Ok(labels) => labels.key.map(|key| self.backlog.keys.add_lease(&key)),
                     // A damaged chunk must not keep the broker from starting. Its leases count for no key.
                     Err(error @ StoreError::Damaged(_)) => {
-                        tracing::error!(%error, "cannot read the key of a leased message");
+                        tracing::error!(target: crate::log::TARGET, %error, "cannot read the key of a leased message");
                         self.backlog.keys.rescan(tx);
                         None
                     }
@@ -437,7 +437,7 @@ impl Group {
                 }) {
                     Ok(()) => redelivery = None,
                     Err(error) => {
-                        tracing::error!(%error, "cannot make a dead letter; the message is retried")
+                        tracing::error!(target: crate::log::TARGET, %error, "cannot make a dead letter; the message is retried")
                     }
                 }
             }

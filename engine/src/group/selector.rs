@@ -103,7 +103,7 @@ impl Selector<'_> {
         match fault {
             Some(error) if selected.selection.count() == 0 && !self.is_cut_short(&selected) => Err(error),
             Some(error) => {
-                tracing::error!(%error, "cannot read the store");
+                tracing::error!(target: crate::log::TARGET, %error, "cannot read the store");
                 Ok(selected)
             }
             None => Ok(selected),
@@ -359,7 +359,7 @@ impl Selector<'_> {
             }
             let name = &self.config.settings.name;
             let place = chunks::describe(&queues.settings().name, partition, range.offset..end);
-            tracing::error!(%error, "group {name:?} passes over {place}; `popq verify` says what else is damaged");
+            tracing::error!(target: crate::log::TARGET, %error, "group {name:?} passes over {place}; `popq verify` says what else is damaged");
             return Ok(true);
         }
         Ok(false)

@@ -31,7 +31,7 @@ impl From<StoreError> for Refusal {
             StoreError::NotLeader => return Self::new(Code::NotLeader, error.to_string()),
             StoreError::Failed(_) | StoreError::Damaged(_) => {}
         }
-        tracing::error!(%error, "cannot read the store");
+        tracing::error!(target: crate::log::TARGET, %error, "cannot read the store");
         Self::new(Code::Storage, format!("the broker cannot read its store: {error}"))
     }
 }

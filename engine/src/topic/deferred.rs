@@ -94,7 +94,7 @@ impl Deferred {
         timing: Timing,
     ) -> bool {
         let (now, line_delay_ms) = (tx.now, queues.settings().line_delay_ms);
-        let in_line = !timing.is_held && matches!(timing.due, Some(Due::InLineAfterMs(_)));
+        let in_line = !timing.is_held && matches!(timing.due, Some(Due::InLineAfter(_)));
         let latest_ms = now.wall_ms.saturating_add(line_delay_ms.filter(|_| in_line).unwrap_or(u64::MAX));
         let due_ms = timing.due.map(|due| now.due_ms(due).min(latest_ms));
         let mut due_ms = due_ms.filter(|&due_ms| due_ms > now.wall_ms && !Bug::IgnoresDueTimes.is_planted());
@@ -195,7 +195,7 @@ impl Deferred {
             moved += found.as_ref().map_or(0, |found| found.message.weight()).max(LEAST_DUE_BYTES);
             let DeferredMessage { message, sent_at_ms, was_held } = match found {
                 Err(error @ StoreError::Damaged(_)) => {
-                    tracing::error!(%error, "message {id:016x} cannot be delivered, and stays scheduled");
+                    tracing::error!(target: crate::log::TARGET, %error, "message {id:016x} cannot be delivered, and stays scheduled");
                     self.order(order).pop_first(&mut tx.rows);
                     continue;
                 }

@@ -5,8 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use popq_protocol::wire::{self, KeyMode};
 
-use super::During;
 use crate::time::{GRACE, ms, secs};
+
+/// The uptimes between which something happened, or must.
+#[derive(Clone, Copy, Debug)]
+pub struct During {
+    pub from: Duration,
+    pub to: Duration,
+}
 
 const MOST_LATE: Duration = ms(100);
 /// The broker finds that it has stalled when it misses a wake, and it plans one this often.

@@ -24,15 +24,9 @@ use group::{Group, Lease};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
 
 use crate::{node::Reply, time::ms};
+pub use group::During;
 
 const MOST_WAITER_DELAY: Duration = ms(500);
-
-/// The uptimes between which something happened, or must.
-#[derive(Clone, Copy, Debug)]
-pub struct During {
-    pub from: Duration,
-    pub to: Duration,
-}
 
 impl During {
     fn later(self, least: Duration, most: Duration) -> Self {

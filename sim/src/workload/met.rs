@@ -1,13 +1,9 @@
 //! How often a run met each thing, to show that the runs test what they claim to.
 
-use std::collections::BTreeMap;
-
 use popq_protocol::wire::{Code, Status, reply::Answer, request::Call};
 
-use super::World;
+use super::world::{Met, World};
 use crate::node::Reply;
-
-pub type Met = BTreeMap<&'static str, u64>;
 
 impl World {
     pub fn meet(&mut self, what: &'static str) {

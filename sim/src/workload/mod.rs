@@ -5,91 +5,27 @@
 mod choices;
 mod drain;
 mod met;
+mod world;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use choices::set_group;
-use met::Met;
 use popq_engine::rows::{Family, Space};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
-use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::IndexedRandom};
+use rand::{RngExt, seq::IndexedRandom};
+pub use world::World;
+use world::{Met, Try};
 
 use crate::{
     calls,
-    model::{During, Model},
-    node::Sim,
+    model::During,
     time::{ms, secs},
 };
 
 const ACTIONS: usize = 3000;
 const SLOWEST_SYNC: Duration = secs(3);
 
-#[derive(Clone)]
-struct Try {
-    request: u64,
-    call: Call,
-    token: Option<Arc<wire::TokenInfo>>,
-    first_at: Duration,
-    at: Duration,
-}
-
-pub struct World {
-    random: ChaCha8Rng,
-    broker: Sim,
-    model: Model,
-    /// When the disk will finish the commit that it has.
-    sync_done: Option<Duration>,
-    /// Whether the store has that commit already.
-    written: bool,
-    /// When that commit began, and when the last one did that is stored.
-    sync_began: Duration,
-    last_stored: Duration,
-    unanswered: BTreeMap<u64, Try>,
-    /// Tries that may be made again: their reply was lost, or the network repeats them.
-    repeatable: Vec<Try>,
-    /// The live waiters, and since when the model knows of them.
-    waiting: BTreeMap<u64, (wire::Pop, Duration)>,
-    held: Vec<Bytes>,
-    settled: Vec<Bytes>,
-    /// Of messages sent, the scheduled and held ones last.
-    ids: Vec<u64>,
-    /// Of the messages that pops have given.
-    delivered: Vec<u64>,
-    /// The last that was made. It may have been revoked.
-    token: Option<Arc<wire::TokenInfo>>,
-    requests: u64,
-    faults: bool,
-    met: Met,
-}
-
 impl World {
-    pub fn new(seed: u64) -> Self {
-        let (mut broker, mut model) = (Sim::new(), Model::default());
-        broker.call(calls::create_topic("letters", 1));
-        model.wall.step(Duration::ZERO, broker.wall_offset_ms);
-        Self {
-            random: ChaCha8Rng::seed_from_u64(seed),
-            broker,
-            model,
-            sync_done: None,
-            written: false,
-            sync_began: Duration::ZERO,
-            last_stored: Duration::ZERO,
-            unanswered: BTreeMap::new(),
-            repeatable: Vec::new(),
-            waiting: BTreeMap::new(),
-            held: Vec::new(),
-            settled: Vec::new(),
-            ids: Vec::new(),
-            delivered: Vec::new(),
-            token: None,
-            requests: 0,
-            faults: true,
-            met: Met::new(),
-        }
-    }
-
     pub fn run(mut self) -> Met {
         for _ in 0..ACTIONS {
             self.act();
@@ -101,10 +37,6 @@ impl World {
         }
         self.drain();
         self.met
-    }
-
-    fn one_of<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices.choose(&mut self.random).unwrap().clone()
     }
 
     fn act(&mut self) {

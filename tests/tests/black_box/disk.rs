@@ -64,12 +64,9 @@ async fn on_a_full_disk_sends_are_refused_and_resume_and_nothing_is_lost() -> Re
             .env("POPQ_SMALL_DISK", "1")
             .output()
     };
-    if !on_small_disk(&["true".as_ref()]).is_ok_and(|tried| tried.status.success()) {
-        return Ok(writeln!(
-            std::io::stderr(),
-            "skipped the full disk: `unshare -rm` cannot mount a tmpfs here"
-        )?);
-    }
+    let needs = "this test needs `unshare -rm` to mount a tmpfs; CONTRIBUTING.md says how to allow that";
+    let tried = on_small_disk(&["true".as_ref()]).expect(needs);
+    assert!(tried.status.success(), "{needs}: {}", String::from_utf8_lossy(&tried.stderr));
     let ran = on_small_disk(&[std::env::current_exe()?.as_ref(), "on_a_full_disk".as_ref()])?;
     let (out, err) = (String::from_utf8(ran.stdout)?, String::from_utf8(ran.stderr)?);
     assert!(ran.status.success() && out.contains("1 passed"), "{out}{err}");

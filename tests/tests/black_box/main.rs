@@ -25,6 +25,7 @@ mod raw;
 mod retries;
 mod search;
 mod settings;
+mod structure;
 mod terminal;
 mod timers;
 mod transactions;

@@ -50,10 +50,15 @@ fn expand<'a>(tokens: &mut impl Iterator<Item = &'a str>, prefix: &[String], pat
     }
 }
 
-/// Gives the paths in a file's own `use` items, and those written out from `crate`.
+/// Gives the paths in a file's own `use` items, and those written out from `crate`. Its tests are left out.
 fn imports(source: &str) -> Vec<Name> {
-    let (mut paths, mut lines) =
-        (Vec::new(), source.lines().filter(|line| !line.trim_start().starts_with("//")));
+    let (mut paths, mut lines) = (
+        Vec::new(),
+        source
+            .lines()
+            .take_while(|&line| line != "mod tests {")
+            .filter(|line| !line.trim_start().starts_with("//")),
+    );
     while let Some(line) = lines.next() {
         let mut item = line.to_owned();
         if ["use ", "pub use ", "pub(crate) use "].iter().any(|start| line.starts_with(start)) {
