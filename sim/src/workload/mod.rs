@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use choices::set_group;
 use popq_engine::rows::{Family, Space};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
-use rand::{RngExt, seq::IndexedRandom};
+use rand::RngExt;
 pub use world::World;
 use world::{Met, Try};
 

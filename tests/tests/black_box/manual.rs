@@ -13,6 +13,6 @@ fn every_test_that_the_guarantees_name_exists() {
             read_to_string(root.join(format!("{folder}/{file}.rs")))
                 .is_ok_and(|code| code.contains(&format!("fn {test}(")))
         };
-        assert!(has("server/src/sim/scenarios") || has("tests/tests/black_box"), "{file}::{test}");
+        assert!(has("sim/src/scenarios") || has("tests/tests/black_box"), "{file}::{test}");
     }
 }

@@ -17,6 +17,8 @@ use crate::frontend::http::Request;
 
 /// An error about a parameter quotes no more of it than this.
 const MOST_ERROR_BYTES: usize = 300;
+/// serde_json has this limit too, but not for the fields that it skips.
+const MOST_DEPTH: usize = 127;
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -45,8 +47,13 @@ impl Protocol {
 
     pub fn read(self, request: &Request) -> Result<Input<'_>, Error> {
         match self {
-            Self::Json if count_values(&request.body) > MOST_VALUES => Err(too_many_values()),
-            Self::Json => Ok(Input { request, query: None }),
+            Self::Json => match values_and_depth(&request.body) {
+                (values, _) if values > MOST_VALUES => Err(too_many_values()),
+                (_, depth) if depth > MOST_DEPTH => Err(invalid(format!(
+                    "the request's JSON is nested {depth} deep; the limit is {MOST_DEPTH}"
+                ))),
+                _ => Ok(Input { request, query: None }),
+            },
             Self::Query => match query::parameters(request)? {
                 query if query["Action"].is_string() => Ok(Input { request, query: Some(query) }),
                 _ => Err(Kind::MissingAction.says("the request names no action of the SQS API")),
@@ -122,18 +129,21 @@ impl Input<'_> {
     }
 }
 
-/// About how many values the JSON has, before any is built.
-fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut in_string, mut bytes) = (0, false, json.iter());
+/// About how many values the JSON has, and how deeply they are nested, before any is built.
+fn values_and_depth(json: &[u8]) -> (usize, usize) {
+    let (mut values, mut depth, mut deepest, mut in_string, mut bytes) = (0, 0_usize, 0, false, json.iter());
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
             b'"' => in_string = !in_string,
-            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ if in_string => {}
+            b',' => values += 1,
+            b'[' | b'{' => (values, depth, deepest) = (values + 1, depth + 1, deepest.max(depth + 1)),
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    count
+    (values, deepest)
 }
 
 fn request_id(request: &Request) -> String {
@@ -145,5 +155,5 @@ fn request_id(request: &Request) -> String {
 
 #[test]
 fn values_are_counted_outside_strings_only() {
-    assert_eq!(count_values(br#"{"a": "[,{\",", "b": [1, 2]}"#), 4);
+    assert_eq!(values_and_depth(br#"{"a": "[,{\",", "b": [1, 2]}"#), (4, 2));
 }
