@@ -102,7 +102,7 @@ impl Engine {
         self.tx.saved_clock()
     }
 
-    /// Carries out one command. A refusal changes nothing, unless it says that it may have.
+    /// Carries out one command. One that is refused has not taken effect, unless the refusal says that it may have.
     pub(crate) fn apply(
         &mut self,
         Request { command: Command(action), id, waiter, caller }: Request,
@@ -239,6 +239,6 @@ impl Engine {
 
     /// A commit takes so long that renewals cannot be confirmed.
     pub(crate) fn note_slow_commit(&mut self) {
-        self.scanner.hold();
+        self.scanner.pause();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-/// Drops the oldest entries first, which suits a log: what was read is seldom read again.
+/// Drops the oldest entries first, which suits a queue: what was read is seldom read again.
 pub struct Fifo<K, V> {
     entries: BTreeMap<K, V>,
     /// Oldest first, with their sizes.

@@ -13,12 +13,15 @@
 //! | `background` | It runs the tasks whose deadlines have come. |
 //! | `handlers` | Each finds the topic or group of a command, calls it, and builds the reply. |
 //! | `command` | It validates a call of the protocol into the engine's own types. |
+//! | `response` | It is what a command gives. A pop's response is finished off the engine's thread. |
 //! | `topics` | They find a topic or group by its name, and note in the transaction which are handed out. |
 //! | `topic` | A topic owns its queues, its deferred messages and its groups. |
 //! | `group` | A group owns its cursors, leases, retries, keys, dead letters and waiters. |
 //! | `queues` | They append a topic's messages, and find them again. |
 //! | `transaction` | It holds the open commit, and remembers what has changed. |
 //! | `rows` | They know keys and encodings. |
+//!
+//! Beside them stand `access` (tokens and rights), `filter`, `receipt`, `time` and `bounds`.
 #![expect(missing_docs, reason = "only popq's own crates use this one")]
 
 mod access;

@@ -30,16 +30,16 @@ pub type Answered<T> = (T, Result<Response, Refusal>);
 
 pub struct Pipeline<T> {
     engine: Engine,
-    /// Settles go first, so that a renewal is never revived while it waits its turn.
+    /// Settles go first, so that no lease is revived while its renewal is queued.
     settles: Vec<(Request, T)>,
-    inbox: VecDeque<Queued<T>>,
+    inbox: VecDeque<Incoming<T>>,
     /// Answers that rest on the open commit.
     staged: Vec<Answered<T>>,
     syncing: Option<Syncing<T>>,
     confirmed: Vec<Answered<T>>,
     planned_wake: Option<Tick>,
-    /// See [`Committer::has_rivals`](crate::rows::Committer::has_rivals).
-    has_rivals: bool,
+    /// See [`Committer::is_replicated`](crate::rows::Committer::is_replicated).
+    is_replicated: bool,
     /// Whether to commit even if nobody waits.
     is_in_doubt: bool,
     /// The tokens as of the last commit that was sealed.
@@ -49,7 +49,7 @@ pub struct Pipeline<T> {
 }
 
 #[expect(clippy::large_enum_variant, reason = "most are requests")]
-enum Queued<T> {
+enum Incoming<T> {
     Request(Request, T),
     /// This keeps its place, so that it cannot overtake the waiter's own pop.
     StopWaiting(WaiterId),
@@ -74,7 +74,7 @@ pub struct Step<T> {
 }
 
 impl<T> Pipeline<T> {
-    pub fn new(engine: Engine, has_rivals: bool) -> Self {
+    pub fn new(engine: Engine, is_replicated: bool) -> Self {
         Self {
             tokens: engine.tokens().clone(),
             new_tokens: None,
@@ -85,7 +85,7 @@ impl<T> Pipeline<T> {
             syncing: None,
             confirmed: Vec::new(),
             planned_wake: None,
-            has_rivals,
+            is_replicated,
             is_in_doubt: false,
         }
     }
@@ -94,15 +94,15 @@ impl<T> Pipeline<T> {
     pub fn submit(&mut self, request: Request, ticket: T) {
         match request.command.is_settle() {
             true => self.settles.push((request, ticket)),
-            false => self.inbox.push_back(Queued::Request(request, ticket)),
+            false => self.inbox.push_back(Incoming::Request(request, ticket)),
         }
     }
 
     pub fn stop_waiting(&mut self, waiter: WaiterId) {
-        self.inbox.push_back(Queued::StopWaiting(waiter));
+        self.inbox.push_back(Incoming::StopWaiting(waiter));
     }
 
-    /// A rival may have taken over. The next commit shows.
+    /// Another node may lead now. This forces a commit, which fails if so.
     pub fn doubt(&mut self) {
         self.is_in_doubt = true;
     }
@@ -126,8 +126,8 @@ impl<T> Pipeline<T> {
         let applied =
             self.confirmed.into_iter().chain(self.syncing.into_iter().flat_map(|syncing| syncing.answers));
         let waiting = self.inbox.into_iter().filter_map(|queued| match queued {
-            Queued::Request(_, ticket) => Some(ticket),
-            Queued::StopWaiting(_) => None,
+            Incoming::Request(_, ticket) => Some(ticket),
+            Incoming::StopWaiting(_) => None,
         });
         let settles = self.settles.into_iter().map(|(_, ticket)| ticket);
         applied.chain(self.staged).map(|(ticket, _)| ticket).chain(settles).chain(waiting).collect()
@@ -151,8 +151,8 @@ impl<T> Pipeline<T> {
             && let Some(queued) = self.inbox.pop_front()
         {
             match queued {
-                Queued::Request(request, ticket) => self.staged.push((ticket, self.engine.apply(request))),
-                Queued::StopWaiting(waiter) => self.engine.stop_waiting(waiter),
+                Incoming::Request(request, ticket) => self.staged.push((ticket, self.engine.apply(request))),
+                Incoming::StopWaiting(waiter) => self.engine.stop_waiting(waiter),
             }
         }
         let woken = self.engine.end_round();
@@ -166,7 +166,7 @@ impl<T> Pipeline<T> {
         let mut commit = None;
         if self.syncing.is_none() {
             let needs_proof =
-                std::mem::take(&mut self.is_in_doubt) || (self.has_rivals && !self.staged.is_empty());
+                std::mem::take(&mut self.is_in_doubt) || (self.is_replicated && !self.staged.is_empty());
             commit = self.engine.seal().or_else(|| needs_proof.then(Arc::default));
             match commit {
                 Some(_) => {

@@ -1,4 +1,4 @@
-//! What is inside a receipt: 8 bytes of checkpoint, 2 of lease index and 6 of seal.
+//! What is inside a receipt: 8 bytes of checkpoint, 2 of lease index and 6 of check.
 
 use popq_protocol::Receipt;
 
@@ -13,11 +13,11 @@ pub struct LeaseId {
 
 impl LeaseId {
     pub fn receipt(self, epoch: u64) -> [u8; Receipt::BYTES] {
-        let seal = mix(mix(epoch ^ self.checkpoint.0) ^ u64::from(self.index)) >> 16;
-        (u128::from(self.checkpoint.0) << 64 | u128::from(self.index) << 48 | u128::from(seal)).to_be_bytes()
+        let check = mix(mix(epoch ^ self.checkpoint.0) ^ u64::from(self.index)) >> 16;
+        (u128::from(self.checkpoint.0) << 64 | u128::from(self.index) << 48 | u128::from(check)).to_be_bytes()
     }
 
-    /// Gives `None` for a receipt that is mistyped or from another store. The seal guards against
+    /// Gives `None` for a receipt that is mistyped or from another store. The check guards against
     /// accidents, not against forgery: who may settle is a matter of tokens.
     pub fn from_receipt(receipt: Receipt, epoch: u64) -> Option<Self> {
         let bits = u128::from_be_bytes(receipt.to_wire());

@@ -74,7 +74,7 @@ impl PendingRead {
         self.selection.chunks()
     }
 
-    /// When each message became ready that a pop gives its first attempt, in Unix milliseconds.
+    /// For each message that a pop gives its first attempt, this says when it became ready, in Unix milliseconds.
     pub fn first_popped_since_ms(&self) -> impl Iterator<Item = u64> {
         let is_pop = matches!(self.rest, Rest::Popped { .. });
         let pieces = self.selection.pieces().iter().filter(move |piece| is_pop && piece.range.attempt == 1);

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use popq_engine::Engine;
-use popq_storage::{Finding, Inspection, Rocks, Survey};
+use popq_storage::{Finding, ReadOnly, Rocks, Survey};
 
 use crate::{config::Config, data_dir::DataDir, error::Error};
 
@@ -25,7 +25,7 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     let (config, data) = (Config::new(data), DataDir::lock_existing(data)?);
     let beyond_salvage =
         |cause| data.refused(format!("{cause}; nothing can be salvaged, so restore a backup"));
-    let store = Arc::new(Inspection::open(&data.store()?, &config.tuning()).map_err(beyond_salvage)?);
+    let store = Arc::new(ReadOnly::open(&data.store()?, &config.tuning()).map_err(beyond_salvage)?);
     let survey = Survey::of(store.clone(), store.is_consistent).map_err(beyond_salvage)?;
 
     let mut findings: Vec<Finding> = store.fault.iter().map(|fault| fault.to_string().into()).collect();

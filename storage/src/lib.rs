@@ -19,4 +19,4 @@ pub use memory::{MemoryStore, UNREADABLE};
 pub use salvage::{Finding, Survey};
 pub use search::Search;
 #[cfg(feature = "rocksdb")]
-pub use tables::{DISK_SECONDS, Inspection, Readings, Rocks, Tuning};
+pub use tables::{DISK_SECONDS, ReadOnly, Readings, Rocks, Tuning};

@@ -29,7 +29,7 @@ pub struct ReviveScanner {
     /// The stalls are in order, and apart from each other. The broker's clock does not count the time that it is down.
     stalls: Vec<Stall>,
     /// While renewals cannot be confirmed, nothing is revived.
-    is_held: bool,
+    is_paused: bool,
 }
 
 impl ReviveScanner {
@@ -40,7 +40,7 @@ impl ReviveScanner {
             grace_until: tx.now.tick + grace,
             spares_below: tx.checkpoints.next_id(),
             stalls,
-            is_held: false,
+            is_paused: false,
         }
     }
 
@@ -81,21 +81,21 @@ impl ReviveScanner {
     }
 
     /// Stops the scanner, since a commit is slow.
-    pub fn hold(&mut self) {
-        self.is_held = true;
+    pub fn pause(&mut self) {
+        self.is_paused = true;
     }
 
-    /// Undoes a [hold](Self::hold) and grants grace, unless the stall `began` during the last grace:
+    /// Undoes a [pause](Self::pause) and grants grace, unless the stall `began` during the last grace:
     /// a disk that is always slow must not keep a dead worker's messages for ever.
     pub fn resume(&mut self, checkpoints: &Checkpoints, began: Tick, now: Tick) {
-        if std::mem::take(&mut self.is_held) && !self.is_in_grace(began) {
+        if std::mem::take(&mut self.is_paused) && !self.is_in_grace(began) {
             self.grant_grace(checkpoints, began, now);
         }
     }
 
     /// A pop that is not yet confirmed has reached nobody, so the scanner waits for it.
     pub fn next_due(&self, checkpoints: &Checkpoints) -> Option<(Tick, CheckpointId)> {
-        checkpoints.next_due().filter(|&(_, id)| !self.is_held && checkpoints.is_confirmed(id))
+        checkpoints.next_due().filter(|&(_, id)| !self.is_paused && checkpoints.is_confirmed(id))
     }
 
     pub(super) fn revive(&self, topics: &mut Topics, tx: &mut Transaction) {

@@ -110,7 +110,7 @@ impl Command {
         })))
     }
 
-    /// Settles go before all other commands, so that a renewal is never revived while it waits its turn.
+    /// Settles go before all other commands, so that no lease is revived while its renewal is queued.
     pub fn is_settle(&self) -> bool {
         matches!(self.0, Action::Settle(_))
     }

@@ -26,9 +26,9 @@ use crate::{
 
 pub struct Backlog {
     group: GroupId,
-    pub cursors: Cursors,
-    pub retries: Retries,
-    pub keys: Keys,
+    pub(super) cursors: Cursors,
+    pub(super) retries: Retries,
+    pub(super) keys: Keys,
     /// The ends of the ttls of parked, freed and redriven messages, so that each expires on time wherever
     /// it waits. Messages ahead of a cursor are counted by its look-ahead.
     ttls: RowQueue<TtlDeadline>,

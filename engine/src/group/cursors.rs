@@ -2,7 +2,7 @@
 //!
 //! A cursor has the messages from its offset on, and before them those that came back. Those are kept by
 //! reference, as ranges of offsets. So are redriven messages, which have sequences of their own.
-//! A group has no cursor for a partition until it takes something from it.
+//! A group gets a cursor in a partition only when it has something to remember there, so a read makes none.
 
 use std::{
     cell::Cell,

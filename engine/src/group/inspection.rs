@@ -3,13 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{
-    backlog::Backlog,
-    config::GroupConfig,
-    history::History,
-    keys::MessageKey,
-    leases::{Lease, Leases},
-    look_ahead::Eligibility,
-    waiters::Waiters,
+    backlog::Backlog, checkpoint::Lease, config::GroupConfig, history::History, keys::MessageKey,
+    leases::Leases, look_ahead::Eligibility, waiters::Waiters,
 };
 use crate::{
     queues::Queues,
@@ -212,7 +207,7 @@ impl Inspection<'_> {
         place: OffsetRange,
     ) -> Result<Whereabouts, StoreError> {
         if let Some((checkpoint, lease)) = self.leases.at(place) {
-            let client = checkpoint.client.clone();
+            let client = checkpoint.client().clone();
             return Ok(Whereabouts::InFlight { attempt: lease.range.attempt, until: lease.deadline, client });
         }
         let cursors = &self.backlog.cursors;
@@ -291,14 +286,14 @@ impl Inspection<'_> {
     /// Gives the busiest workers, and how many there are in all.
     pub fn workers(&self, tx: &mut Transaction) -> (Vec<Worker>, u64) {
         let mut all = BTreeMap::<&str, (Worker, Vec<(OffsetRange, &Lease)>)>::new();
-        for (id, checkpoint) in self.leases.checkpoints() {
-            let (worker, oldest) = all.entry(&checkpoint.client).or_default();
+        for checkpoint in self.leases.checkpoints() {
+            let (worker, oldest) = all.entry(checkpoint.client()).or_default();
             worker.in_flight += u64::from(checkpoint.held());
             if let wanted @ 1.. = LEASES_PER_WORKER - oldest.len() {
-                let leases = self.leases.of_checkpoint(id);
+                let leases = checkpoint.leases();
                 oldest.extend(
                     leases
-                        .flat_map(|(_, lease)| lease.range.places().map(move |place| (place, lease)))
+                        .flat_map(|lease| lease.range.places().map(move |place| (place, lease)))
                         .take(wanted),
                 );
             }

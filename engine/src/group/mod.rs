@@ -3,6 +3,7 @@
 //! The group's methods move messages between its parts. No part knows the group.
 
 mod backlog;
+mod checkpoint;
 mod config;
 mod cursors;
 mod dead_letters;
@@ -20,11 +21,12 @@ mod waiters;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backlog::Backlog;
+use checkpoint::{Checkpoint, Lease};
 pub use config::GroupConfig;
 pub use dead_letters::{DeadLetters, LetterPage, LetterQuery};
 use history::History;
 pub use inspection::{Inspection, Obstacle, Untouched, Whereabouts};
-use leases::{Checkpoint, Lease, Leases};
+use leases::{Leases, Settled};
 pub use look_ahead::{LOOK_WITHIN, LookAhead, Scan};
 pub use outcome::{LeaseOutcome, Settlement};
 pub use selection::Selection;
@@ -138,9 +140,10 @@ impl Group {
         }
         let mut leases = Vec::new();
         for HeldLeases { first_index, range, deadline_us, is_waived } in held {
-            let lease = Lease { range, key: None, deadline: Tick::from_micros(deadline_us), is_waived };
+            let deadline = Tick::from_micros(deadline_us);
+            let lease = Lease { index: first_index, range, key: None, deadline, is_waived };
             if !row.has_keys {
-                leases.push((first_index, lease));
+                leases.push(lease);
                 continue;
             }
             for (index, place) in (first_index..).zip(range.places()) {
@@ -157,11 +160,10 @@ impl Group {
                     }
                     Err(error) => return Err(error),
                 };
-                leases.push((index, Lease { range: place, key, ..lease.clone() }));
+                leases.push(Lease { index, range: place, key, ..lease.clone() });
             }
         }
-        let checkpoint = Checkpoint::new(row.client.as_str().into(), row.defers_death, size);
-        self.leases.restore(id, checkpoint, leases.into_iter());
+        self.leases.restore(id, Checkpoint::new(row.client.as_str().into(), row.defers_death, size, leases));
         Ok(())
     }
 
@@ -234,7 +236,7 @@ impl Group {
     }
 
     pub fn holds(&self, lease: LeaseId) -> bool {
-        self.leases.holds(lease)
+        self.leases.checkpoint(lease.checkpoint).is_some_and(|checkpoint| checkpoint.holds(lease.index))
     }
 
     pub fn inspect<'a>(&'a self, queues: &'a Queues) -> Inspection<'a> {
@@ -242,7 +244,7 @@ impl Group {
         Inspection { queues, config, backlog, leases, history, waiters }
     }
 
-    /// The partitions that the group has taken something from. Of any other, it needs every message.
+    /// The partitions in which the group has a cursor. Of any other, it needs every message.
     pub fn begun_partitions(&self) -> impl ExactSizeIterator<Item = PartitionId> {
         self.backlog.cursors.partitions()
     }
@@ -282,28 +284,32 @@ impl Group {
     ) -> Result<Popped, StoreError> {
         let wanted = self.room().min(terms.max.into()) as u32;
         let mut selector = self.selector(queues, tx);
-        let mut selected = selector.select(only, wanted)?;
+        let selected = selector.select(only, wanted)?;
         let is_cut_short = selector.is_cut_short(&selected);
         self.waiters.arrived(only, terms.max);
 
         let settings = &self.config.settings;
         let invisible = terms.invisible.unwrap_or(Duration::from_millis(settings.invisible_ms));
-        let (deadline, count, mut leases) = (tx.now.tick + invisible, selected.selection.count(), Vec::new());
-        for piece in selected.selection.pieces() {
+        let (deadline, count) = (tx.now.tick + invisible, selected.selection.count());
+        let (pieces, has_keys) = (selected.selection.pieces(), !selected.keys.is_empty());
+        let mut leases = Vec::with_capacity(if has_keys { count as usize } else { pieces.len() });
+        let mut keys = selected.keys.into_iter().peekable();
+        for piece in pieces {
             let is_waived = terms.isolates && piece.range.is_suspect(settings.max_attempts);
-            let lease = |range, key| Lease { range, key, deadline, is_waived };
-            if selected.keys.is_empty() {
-                leases.push((piece.index, lease(piece.range, None)));
+            let lease = |(index, range)| {
+                let key = keys.next_if(|(keyed, _)| *keyed == index).map(|(_, key)| key);
+                Lease { index, range, key, deadline, is_waived }
+            };
+            if has_keys {
+                leases.extend((piece.index..).zip(piece.range.places()).map(lease));
             } else {
-                let places = (piece.index..).zip(piece.range.places());
-                leases
-                    .extend(places.map(|(index, place)| (index, lease(place, selected.keys.remove(&index)))));
+                leases.extend([(piece.index, piece.range)].map(lease));
             }
         }
         self.history.count_popped(count);
-        let checkpoint = Checkpoint::new(client.clone(), terms.defers_death, count as u16);
+        let checkpoint = Checkpoint::new(client.clone(), terms.defers_death, count as u16, leases);
         Ok(Popped {
-            checkpoint: (count > 0).then(|| self.leases.open(tx, checkpoint, deadline, leases.into_iter())),
+            checkpoint: (count > 0).then(|| self.leases.open(tx, checkpoint, deadline)),
             selection: selected.selection,
             invisible,
             passed: selected.passed,
@@ -320,12 +326,12 @@ impl Group {
         checkpoint: CheckpointId,
     ) -> Result<Option<(Selection, Tick)>, StoreError> {
         let mut selection = Selection::default();
-        for (first, lease) in self.leases.of_checkpoint(checkpoint) {
-            for (index, place) in (first..).zip(lease.range.places()) {
+        for lease in self.leases.of_checkpoint(checkpoint) {
+            for (index, place) in lease.indexes().zip(lease.range.places()) {
                 selection.add(&queues.chunk_for(tx, self.id, place)?, place, index);
             }
         }
-        let earliest = self.leases.of_checkpoint(checkpoint).map(|(_, lease)| lease.deadline).min();
+        let earliest = self.leases.of_checkpoint(checkpoint).map(|lease| lease.deadline).min();
         Ok(earliest.map(|deadline| (selection, deadline)))
     }
 
@@ -356,35 +362,33 @@ impl Group {
 
 /// Ending leases.
 impl Group {
-    /// Applies settlements, and says of each whether its lease was held. A lease past its deadline counts as
-    /// held until the scanner has revived it. If the request `is_repeat`, its extends change nothing.
+    /// Applies settlements to leases of one checkpoint, and says of each whether its lease was held. A lease past its
+    /// deadline counts as held until the scanner has revived it. If the request `is_repeat`, its extends change nothing.
     pub fn settle<'a>(
         &mut self,
         queues: &Queues,
         tx: &mut Transaction,
-        settlements: impl Iterator<Item = (LeaseId, &'a Settlement)>,
+        checkpoint: CheckpointId,
+        settlements: impl Iterator<Item = (u16, &'a Settlement)> + Clone,
         is_repeat: bool,
     ) -> Vec<bool> {
+        let defers_death = self.leases.checkpoint(checkpoint).is_some_and(Checkpoint::defers_death);
+        let settled = self.leases.settle(tx, checkpoint, settlements.clone(), is_repeat);
+        let were_held = settled.iter().map(|settled| !matches!(settled, Settled::NotHeld)).collect();
         let mut ready = Vec::new();
-        let settle = |(id, settlement): (LeaseId, &Settlement)| match *settlement {
-            Settlement::End(ref outcome) => self.end_lease(queues, tx, id, outcome, &mut ready),
-            Settlement::Extend { .. } if is_repeat => self.leases.holds(id),
-            Settlement::Extend { invisible, starts } => {
-                let deadline = tx.now.tick + invisible;
-                self.leases.amend(tx, id, |lease| {
-                    (lease.deadline, lease.is_waived) = (deadline, lease.is_waived && !starts)
-                })
+        for (settled, (_, settlement)) in settled.into_iter().zip(settlements) {
+            if let (Settled::Ended(lease), Settlement::End(outcome)) = (settled, settlement) {
+                ready.extend(self.after_lease(queues, tx, lease, outcome, defers_death));
             }
-        };
-        let were_held = settlements.map(settle).collect();
+        }
         self.backlog.give_back(&mut tx.rows, ready);
         self.backlog.ready_freed(&mut tx.rows);
         were_held
     }
 
     /// Sees that the lease uses no attempt if it runs out.
-    pub fn waive_attempt(&mut self, tx: &mut Transaction, id: LeaseId) {
-        self.leases.amend(tx, id, |lease| lease.is_waived = true);
+    pub fn waive_attempt(&mut self, id: LeaseId) {
+        self.leases.waive(id.checkpoint, id.index);
     }
 
     /// Takes back the leases of a checkpoint that are over. `end_of` says when one with a given deadline is.
@@ -400,32 +404,25 @@ impl Group {
         let (unstarted, revived) =
             (Settlement::End(LeaseOutcome::RevivedUnstarted), Settlement::End(LeaseOutcome::Revived));
         let mut over = Vec::new();
-        for (first, lease) in self.leases.of_checkpoint(checkpoint) {
+        for lease in self.leases.of_checkpoint(checkpoint) {
             if end_of(lease.deadline) <= tx.now.tick || Bug::RevivesEarly.is_planted() {
                 let settlement = if lease.is_waived { &unstarted } else { &revived };
-                over.extend(
-                    (first..first + lease.range.count as u16)
-                        .map(|index| (LeaseId { checkpoint, index }, settlement)),
-                );
+                over.extend(lease.indexes().map(|index| (index, settlement)));
             }
         }
-        let count = self.settle(queues, tx, over.into_iter(), false).len();
-        Some((count, self.leases.of_checkpoint(checkpoint).map(|(_, lease)| end_of(lease.deadline)).min()))
+        let count = self.settle(queues, tx, checkpoint, over.iter().copied(), false).len();
+        Some((count, self.leases.of_checkpoint(checkpoint).map(|lease| end_of(lease.deadline)).min()))
     }
 
-    /// Ends one lease, and says whether it was held. A message that is ready again at once goes into `ready`.
-    fn end_lease(
+    /// Finishes the message of a lease that has ended, or has it wait. Gives its place if it is ready again at once.
+    fn after_lease(
         &mut self,
         queues: &Queues,
         tx: &mut Transaction,
-        id: LeaseId,
+        Lease { range: place, key, .. }: Lease,
         outcome: &LeaseOutcome,
-        ready: &mut Vec<OffsetRange>,
-    ) -> bool {
-        let Some((Lease { range: place, key, .. }, defers_death)) = self.leases.end(tx, id, outcome.code())
-        else {
-            return false;
-        };
+        defers_death: bool,
+    ) -> Option<OffsetRange> {
         self.history.count_lease_end(outcome);
         let mut redelivery = outcome.redelivery(place, &self.config, defers_death, tx.epoch());
         match &redelivery {
@@ -446,12 +443,12 @@ impl Group {
         if let Some(key) = key {
             self.backlog.keys.end_lease(tx, &key, redelivery.as_mut().map(|again| &mut again.place));
         }
-        match redelivery {
-            None => {}
-            Some(again) if again.delay.is_zero() => ready.push(again.place),
-            Some(again) => self.backlog.retry_at(tx, again.place, tx.now.tick + again.delay, again.error),
+        let again = redelivery?;
+        if again.delay.is_zero() {
+            return Some(again.place);
         }
-        true
+        self.backlog.retry_at(tx, again.place, tx.now.tick + again.delay, again.error);
+        None
     }
 
     /// Acks a message whose lease is over, as SQS allows while nobody else has it. Says whether it could.
@@ -492,10 +489,17 @@ impl Group {
         tx: &mut Transaction,
         page: &mut LetterPage,
     ) -> Result<(), StoreError> {
-        let mut letters = Vec::new();
+        let (mut letters, places) = (Vec::new(), page.letters.iter().map(|(_, letter)| letter.place));
+        let unleased = self.history.has_sought().then(|| self.leases.unleased(places));
         for (id, letter) in page.letters.drain(..) {
-            let is_under_way = self.history.has_sought()
-                && (self.leases.at(letter.place).is_some() || self.backlog.has(&tx.rows, letter.place)?);
+            let place = letter.place;
+            let is_under_way = match &unleased {
+                Some(unleased) => {
+                    !unleased.contains(&(place.partition(), place.offset))
+                        || self.backlog.has(&tx.rows, place)?
+                }
+                None => false,
+            };
             letters.extend((!is_under_way).then_some((id, letter)));
         }
         for (id, letter) in &letters {
@@ -514,7 +518,7 @@ impl Group {
 
     /// Makes all retries due.
     pub fn retry_now(&mut self, tx: &mut Transaction) {
-        self.backlog.retries.start_round();
+        self.backlog.retries.start_generation();
         tx.deadlines.no_later_than(Task::Retry, self.id, Tick::ZERO);
     }
 

@@ -14,8 +14,8 @@ pub struct Retries {
     group: GroupId,
     queue: RowQueue<Retry>,
     count: u64,
-    /// A retry of an earlier round is due whatever its time.
-    round: u64,
+    /// A retry of an earlier generation is due whatever its time.
+    generation: u64,
 }
 
 impl Retries {
@@ -25,11 +25,11 @@ impl Retries {
             queue = RowQueue::stored(waiting::retries(group));
             tx.deadlines.no_later_than(Task::Retry, group, Tick::ZERO);
         }
-        Self { group, queue, count: counts.retrying, round: counts.retry_round }
+        Self { group, queue, count: counts.retrying, generation: counts.retry_generation }
     }
 
     pub fn fill(&self, counts: &mut GroupCounts) {
-        (counts.retrying, counts.retry_round) = (self.count, self.round);
+        (counts.retrying, counts.retry_generation) = (self.count, self.generation);
     }
 
     pub fn count(&self) -> u64 {
@@ -38,26 +38,26 @@ impl Retries {
 
     /// Gives the row by which the retry is found again.
     pub fn add(&mut self, tx: &mut Transaction, place: OffsetRange, due: Tick, error: &str) -> Wait {
-        let (round, due_us) = (self.round, due.as_micros());
-        let retry = Retry { place, round, due_us, error: error.to_owned() };
-        self.queue.push(&mut tx.rows, waiting::retry(self.group, round, due_us, place), retry);
+        let (generation, due_us) = (self.generation, due.as_micros());
+        let retry = Retry { place, generation, due_us, error: error.to_owned() };
+        self.queue.push(&mut tx.rows, waiting::retry(self.group, generation, due_us, place), retry);
         self.count += 1;
         tx.deadlines.no_later_than(Task::Retry, self.group, due);
-        Wait { round, due_us, ..WaitReason::Retrying.into() }
+        Wait { generation, due_us, ..WaitReason::Retrying.into() }
     }
 
     pub fn get(&self, rows: &Rows, place: OffsetRange, wait: Wait) -> Result<Option<Retry>, StoreError> {
-        rows.get(&waiting::retry(self.group, wait.round, wait.due_us, place))
+        rows.get(&waiting::retry(self.group, wait.generation, wait.due_us, place))
     }
 
     pub fn remove(&mut self, rows: &mut Rows, retry: &Retry) {
-        self.queue.remove(rows, waiting::retry(self.group, retry.round, retry.due_us, retry.place));
+        self.queue.remove(rows, waiting::retry(self.group, retry.generation, retry.due_us, retry.place));
         self.count -= 1;
     }
 
     /// Makes all present retries due. That takes one write, however many wait.
-    pub fn start_round(&mut self) {
-        self.round += 1;
+    pub fn start_generation(&mut self) {
+        self.generation += 1;
     }
 
     /// Moves up to `most` messages that are due into `due`, and sets the deadline for the next.
@@ -70,7 +70,11 @@ impl Retries {
         let now = tx.now.tick;
         while let Some(retry) = self.queue.first(&tx.rows)? {
             // A retry that is overdue counts as due now, so that groups take turns.
-            let at = if retry.round < self.round { now } else { Tick::from_micros(retry.due_us).max(now) };
+            let at = if retry.generation < self.generation {
+                now
+            } else {
+                Tick::from_micros(retry.due_us).max(now)
+            };
             if at > now || due.len() == most {
                 tx.deadlines.cancel(Task::Retry, self.group);
                 tx.deadlines.no_later_than(Task::Retry, self.group, at);

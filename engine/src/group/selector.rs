@@ -1,4 +1,5 @@
-//! Choosing the messages of a pop. Every candidate passes one step, which leases, parks or passes over it.
+//! Choosing the messages of a pop. Those to which no rule can apply are leased as a range. Every other passes
+//! one step, which leases it, parks it, passes over it or makes it a dead letter.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -39,8 +40,8 @@ pub struct Selector<'a> {
 #[derive(Default)]
 pub struct Selected {
     pub selection: Selection,
-    /// The keys of the selected messages that have one, by index.
-    pub keys: BTreeMap<u16, MessageKey>,
+    /// The keys of the selected messages that have one, in order of index.
+    pub keys: Vec<(u16, MessageKey)>,
     /// About how many messages were parked or passed over. That takes time, but adds little to a commit.
     pub passed: u32,
     reply_is_full: bool,
@@ -89,9 +90,9 @@ impl Selector<'_> {
             else {
                 break;
             };
-            let rival =
-                fronts.keys().next().filter(|rival| rival.0 == priority).map_or(u64::MAX, |rival| rival.1);
-            match self.take_from(&front, rival, wanted, &mut selected) {
+            let until_sequence =
+                fronts.keys().next().filter(|next| next.0 == priority).map_or(u64::MAX, |next| next.1);
+            match self.take_from(&front, until_sequence, wanted, &mut selected) {
                 Ok(()) => unread.push(front.range.partition()),
                 Err(error) => fault = Some(error),
             }
@@ -186,15 +187,15 @@ impl Selector<'_> {
         self.backlog.front(self.queues, self.tx, partition)
     }
 
-    /// Takes the front's messages whose sequences come before `rival`, until one frees another.
+    /// Takes the front's messages whose sequences come before `until_sequence`, until one frees another.
     fn take_from(
         &mut self,
         front: &Front,
-        rival: u64,
+        until_sequence: u64,
         wanted: u32,
         selected: &mut Selected,
     ) -> Result<(), StoreError> {
-        let (range, before) = (front.range, rival.min(front.interrupted_at));
+        let (range, before) = (front.range, until_sequence.min(front.interrupted_at));
         let places = range.places().take_while(|place| front.sequence(place.offset) < before);
         let (mut taken, mut outcome, mut last, mut skips) = (0, Ok(()), Verdict::Lease, Vec::new());
         if front.chunk.has_labels()

@@ -1,5 +1,5 @@
 //! One handler for each command. It finds the topic or group once, calls it, and builds the reply.
-//! Nothing below this layer knows the protocol's calls or replies.
+//! The rules of topics and groups know neither the protocol's calls nor its replies.
 
 pub mod admin;
 pub mod authorize;

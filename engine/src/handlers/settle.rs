@@ -57,7 +57,8 @@ pub fn settle(
                 Some((queues, group)) => group.settle(
                     queues,
                     tx,
-                    items.iter().map(|item| (item.lease, &item.settle.settlement)),
+                    checkpoint,
+                    items.iter().map(|item| (item.lease.index, &item.settle.settlement)),
                     is_repeat,
                 ),
                 None => vec![false; items.len()],
@@ -99,10 +100,7 @@ fn prepare_sends(topics: &mut Topics, tx: &mut Transaction, items: &[Item]) -> R
     if prepared.as_ref().is_err_and(|refusal| refusal.code() == Code::NoRoom) {
         // The messages are not to blame if their leases now run out.
         for (item, group) in sending {
-            topics
-                .edit_group(tx, group)
-                .into_iter()
-                .for_each(|(_, group)| group.waive_attempt(tx, item.lease));
+            topics.edit_group(tx, group).into_iter().for_each(|(_, group)| group.waive_attempt(item.lease));
         }
     }
     prepared

@@ -155,7 +155,7 @@ fn group_line(
 
 /// Without a group, every message within its ttl is ready for the first one.
 fn topic_line(topic: &Topic, tx: &mut Transaction) -> wire::GroupStats {
-    let (expired, oldest_ms) = topic.unclaimed(tx);
+    let (expired, oldest_ms) = topic.without_groups(tx);
     let ready = topic.queues().messages().saturating_sub(expired);
     wire::GroupStats {
         ready,

@@ -9,7 +9,7 @@ use super::{family::Family, key::RawKey};
 /// A commit applies its range deletes, and then its puts and deletes. Of several changes to one row only the last is kept.
 #[derive(Debug, Default)]
 pub struct Commit {
-    families: [Changes; Family::ALL.len()],
+    families: [FamilyChanges; Family::ALL.len()],
     bytes: usize,
     /// The number of the commit, which its `State` row also has.
     pub number: u64,
@@ -19,7 +19,7 @@ pub struct Commit {
 
 /// A commit's changes to one column family.
 #[derive(Debug, Default)]
-pub struct Changes {
+pub struct FamilyChanges {
     pub cleared: Vec<Range<RawKey>>,
     /// `None` deletes the row.
     pub rows: BTreeMap<RawKey, Option<Bytes>>,
@@ -42,7 +42,7 @@ impl Commit {
         changes.cleared.push(range);
     }
 
-    pub fn changes(&self, family: Family) -> &Changes {
+    pub fn changes(&self, family: Family) -> &FamilyChanges {
         &self.families[family as usize]
     }
 
@@ -56,7 +56,7 @@ impl Commit {
     }
 }
 
-impl Changes {
+impl FamilyChanges {
     /// Gives what a row is after these changes, if they touch it.
     pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
         let cleared = || self.cleared.iter().any(|range| (&range.start[..]..&range.end[..]).contains(&key));

@@ -81,7 +81,7 @@ pub fn lists() -> KeyRange<ExpiryList> {
     Prefix::of(Family::Acks).kind(1).all()
 }
 
-/// A request's answer is stored as it went to the client.
+/// A request's answer is stored in the protocol's encoding. That of a pop lacks its deliveries, and that of a settle is empty.
 pub fn answer(id: &RequestId) -> Key<Reply> {
     Prefix::of(Family::Keys).kind(0).bytes(id).key()
 }

@@ -18,7 +18,7 @@ use super::{
 /// Every commit writes this row.
 #[derive(Clone, Message)]
 pub struct State {
-    /// A random number that seals receipts, so that those of another store mean nothing here.
+    /// A random number that goes into each receipt's check, so that those of another store mean nothing here.
     #[prost(fixed64, tag = "1")]
     pub epoch: u64,
     /// The number of this commit.
@@ -137,7 +137,7 @@ pub struct GroupCounts {
     pub dead: u64,
     /// The number of retry-nows so far.
     #[prost(uint64, tag = "5")]
-    pub retry_round: u64,
+    pub retry_generation: u64,
     /// The messages that are parked behind their keys.
     #[prost(uint64, tag = "6")]
     pub blocked: u64,

@@ -29,7 +29,7 @@ pub trait Committer: Send + Sync {
 
     /// Whether another engine may commit too, as in a cluster. Then an answer that wrote nothing
     /// needs an empty commit, which fails if that has happened.
-    fn has_rivals(&self) -> bool {
+    fn is_replicated(&self) -> bool {
         false
     }
 

@@ -21,9 +21,9 @@ use super::{
 pub struct Retry {
     #[prost(message, required, tag = "1")]
     pub place: OffsetRange,
-    /// A retry of an earlier round than its group's is due whatever its time.
+    /// A retry of an earlier generation than its group's is due whatever its time.
     #[prost(uint64, tag = "2")]
-    pub round: u64,
+    pub generation: u64,
     #[prost(uint64, tag = "3")]
     pub due_us: u64,
     #[prost(string, tag = "4")]
@@ -68,9 +68,9 @@ pub struct Parked {
 pub struct Wait {
     #[prost(enumeration = "WaitReason", tag = "1")]
     pub reason: i32,
-    /// The round and the due time find the row of a retry.
+    /// The generation and the due time find the row of a retry.
     #[prost(uint64, tag = "2")]
-    pub round: u64,
+    pub generation: u64,
     #[prost(uint64, tag = "3")]
     pub due_us: u64,
 }
@@ -128,8 +128,13 @@ pub fn returned_in(group: GroupId, partition: PartitionId, offsets: Range<u64>) 
     table(group, RETURNED).partition(partition).numbered(offsets.start + 1..offsets.end.saturating_add(1))
 }
 
-pub fn retry(group: GroupId, round: u64, due_us: u64, place: OffsetRange) -> Key<Retry> {
-    table(group, RETRIES).number(round).number(due_us).partition(place.partition()).number(place.offset).key()
+pub fn retry(group: GroupId, generation: u64, due_us: u64, place: OffsetRange) -> Key<Retry> {
+    table(group, RETRIES)
+        .number(generation)
+        .number(due_us)
+        .partition(place.partition())
+        .number(place.offset)
+        .key()
 }
 
 pub fn retries(group: GroupId) -> KeyRange<Retry> {

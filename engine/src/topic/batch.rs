@@ -29,7 +29,7 @@ pub struct Envelope {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
     pub due: Option<Due>,
-    /// Whether the message waits for a commit.
+    /// Whether the message is held until its producer commits it.
     pub is_held: bool,
 }
 

@@ -162,7 +162,7 @@ impl Topic {
     }
 
     /// For a topic without groups: gives how many of its messages have expired, and when the oldest other became ready.
-    pub fn unclaimed(&self, tx: &mut Transaction) -> (u64, Option<u64>) {
+    pub fn without_groups(&self, tx: &mut Transaction) -> (u64, Option<u64>) {
         let oldest = self.queues.partitions(None).filter_map(|(partition, end)| {
             let from = self.look_aheads.get(&partition).map_or(0, LookAhead::deliverable_from);
             let first = Some(self.queues.offsets(partition).start.max(from)).filter(|&first| first < end)?;

@@ -1,7 +1,7 @@
 //! The directory of live checkpoints, and the ack records that the open commit changes.
 //!
 //! A receipt names only its checkpoint, so the directory says which group holds the leases. If that group has
-//! been deleted or has sought since, it no longer has them, and the checkpoint is void until its deadline.
+//! been deleted or has sought since, it no longer has them, and the checkpoint is void. It is deleted at its deadline.
 
 use std::{
     borrow::Cow,

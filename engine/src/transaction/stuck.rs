@@ -19,7 +19,7 @@ impl Stuck {
             Task::LookAhead => "its waiting messages cannot be counted or expired",
             Task::EnqueueDue => "its scheduled messages cannot be made ready",
             Task::Trim => "its finished messages cannot be removed",
-            Task::ExpireRows => "old requests and marks cannot be removed",
+            Task::ExpireRows => "old requests and markers cannot be removed",
             Task::Wake => "its waiting pops cannot be woken",
         };
         let text = format!("{failure}: {reason}");

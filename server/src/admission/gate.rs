@@ -27,7 +27,7 @@ struct Count {
 }
 
 /// Given back when it is dropped.
-pub struct Place(Arc<Count>, IpAddr);
+pub struct Slot(Arc<Count>, IpAddr);
 
 impl Gate {
     pub fn new(connections: Limit) -> Self {
@@ -39,25 +39,25 @@ impl Gate {
         self.strangers.open().0 >= STRANGERS_ON_TRUST
     }
 
-    pub fn admit_stranger(&self, from: IpAddr) -> Option<Place> {
+    pub fn admit_stranger(&self, from: IpAddr) -> Option<Slot> {
         self.strangers.take(from)
     }
 
     /// The other nodes of a cluster need no place.
-    pub fn admit_client(&self, from: IpAddr) -> Option<Place> {
+    pub fn admit_client(&self, from: IpAddr) -> Option<Slot> {
         self.connections.take(from)
     }
 }
 
 impl Count {
-    fn take(self: &Arc<Self>, from: IpAddr) -> Option<Place> {
+    fn take(self: &Arc<Self>, from: IpAddr) -> Option<Slot> {
         let (all, each) = &mut *self.open();
         if *all >= self.limit.all || each.get(&from).is_some_and(|&count| count >= self.limit.each) {
             return None;
         }
         *all += 1;
         *each.entry(from).or_default() += 1;
-        Some(Place(self.clone(), from))
+        Some(Slot(self.clone(), from))
     }
 
     fn open(&self) -> MutexGuard<'_, (usize, HashMap<IpAddr, usize>)> {
@@ -65,7 +65,7 @@ impl Count {
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
         let (all, each) = &mut *self.0.open();
         *all -= 1;

@@ -5,5 +5,5 @@ mod gate;
 mod memory;
 
 pub use budget::{Budget, Claim, FREE_BYTES};
-pub use gate::{Gate, Limit, Place};
+pub use gate::{Gate, Limit, Slot};
 pub use memory::Memory;

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use popq_engine::rows::{Commit, Family, StoreError};
 use prost::Message;
 
-/// An encoded [`Changes`].
+/// An encoded [`ProposedCommit`].
 #[derive(Clone)]
 pub struct Proposal(pub Bytes);
 
 /// One commit of an engine.
 #[derive(Message)]
-struct Changes {
+struct ProposedCommit {
     /// The index of the blank entry after which that engine was loaded.
     #[prost(uint64, tag = "1")]
     load: u64,
@@ -51,7 +51,7 @@ impl Proposal {
             rows.extend(changes.rows.iter().map(|(key, value)| change(key, value.clone(), None)));
         }
         Self(
-            Changes { load, number: commit.number, freed_bytes: commit.freed_bytes, rows }
+            ProposedCommit { load, number: commit.number, freed_bytes: commit.freed_bytes, rows }
                 .encode_to_vec()
                 .into(),
         )
@@ -59,7 +59,7 @@ impl Proposal {
 
     /// Adds it to `commit` if it is the next of the engine `load`, and says whether it is.
     pub fn add_to(&self, commit: &mut Commit, load: u64) -> Result<bool, StoreError> {
-        let changes: Changes = decode(self.0.clone())?;
+        let changes: ProposedCommit = decode(self.0.clone())?;
         if changes.load != load || changes.number != commit.number + 1 {
             return Ok(false);
         }

@@ -87,7 +87,7 @@ impl Committer for Replica {
         Ok(())
     }
 
-    fn has_rivals(&self) -> bool {
+    fn is_replicated(&self) -> bool {
         true
     }
 

@@ -18,7 +18,7 @@ type Outcome = watch::Receiver<Option<Result<(), Refusal>>>;
 
 pub struct Backups {
     write: Arc<Write>,
-    /// With its token.
+    /// The latest backup, with the number by which its client asks after it.
     latest: Mutex<Option<(u64, Outcome)>>,
 }
 

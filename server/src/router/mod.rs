@@ -113,8 +113,9 @@ impl Router {
             if let Call::Pop(pop) = &call { Duration::from_millis(pop.wait_ms) } else { Duration::ZERO };
         let is_look_up = is_look_up(&call);
         let command = Command::parse(call, self.shard.rules.max_body_bytes, wall_ms())?;
-        let mut waiter =
-            if wait.is_zero() { None } else { Some((self.shard.waiter(), session.claim_wait()?)) };
+        // The claim comes first, since a waiter that is dropped sends the engine an event.
+        let claim = (!wait.is_zero()).then(|| session.claim_wait()).transpose()?;
+        let mut waiter = claim.map(|claim| (self.shard.waiter(), claim));
         let look_up = if is_look_up { Some(session.budget.claim_for_look_up().await) } else { None };
 
         let response =
@@ -141,7 +142,7 @@ impl Router {
         }
     }
 
-    /// Adds to an answer what the engine does not know, and counts what it does not.
+    /// Adds a new token's secret and URL, which the engine does not know, and counts lost leases.
     fn complete(&self, mut answer: Answer) -> Answer {
         match &mut answer {
             Answer::Issued(issued) => {
@@ -161,9 +162,7 @@ impl Router {
 
     async fn read(&self, session: &Session, pending: PendingRead) -> Result<Served, Refusal> {
         let now_ms = wall_ms();
-        for since_ms in pending.first_popped_since_ms() {
-            self.meters.send_to_pop.observe(now_ms.saturating_sub(since_ms) as f64 / 1000.0);
-        }
+        self.meters.send_to_pop.observe(pending.first_popped_since_ms().map(|ms| now_ms.saturating_sub(ms)));
         let memory = session.budget.claim_reply(pending.frame_bytes(), pending.memory_bytes()).await;
         let bodies = self
             .shard

@@ -26,7 +26,7 @@ const RECOVER_EVERY: Duration = Duration::from_secs(1);
 /// The channel of events has no bound of its own: each command holds an admission.
 #[expect(clippy::large_enum_variant, reason = "most are commands")]
 pub enum Event {
-    Submit(Request, Ticket),
+    Submit(Request, ReplyTo),
     StopWaiting(WaiterId),
     Space(Space),
     Committed(Result<(), StoreError>),
@@ -36,7 +36,7 @@ pub enum Event {
     Stop,
 }
 
-pub struct Ticket {
+pub struct ReplyTo {
     pub reply: oneshot::Sender<Result<Response, Refusal>>,
     pub _admission: OwnedSemaphorePermit,
     pub changes_settings: bool,
@@ -102,7 +102,7 @@ impl CommitLoop {
     ) -> Option<StoreError> {
         let (started, clock_at_start) = (Instant::now(), engine.saved_clock());
         let clock = || clock_at_start + started.elapsed();
-        let mut pipeline = Pipeline::<Ticket>::new(engine, self.committer.has_rivals());
+        let mut pipeline = Pipeline::<ReplyTo>::new(engine, self.committer.is_replicated());
         pipeline.set_space(self.committer.space().unwrap_or(Space::PLENTY), clock());
         let mut stopping = false;
         loop {
@@ -168,7 +168,7 @@ impl CommitLoop {
             }
             match self.committer.recover().and_then(|()| self.load()) {
                 Ok(engine) => {
-                    let news = if self.committer.has_rivals() {
+                    let news = if self.committer.is_replicated() {
                         "this node leads"
                     } else {
                         "the store is open again"
@@ -177,7 +177,7 @@ impl CommitLoop {
                     return Some(engine);
                 }
                 Err(next @ (StoreError::Failed(_) | StoreError::Damaged(_)))
-                    if self.committer.has_rivals() =>
+                    if self.committer.is_replicated() =>
                 {
                     tracing::error!(error = %next, "cannot load the store, so another node must lead");
                     return None;

@@ -12,7 +12,7 @@ use std::{
     thread,
 };
 
-use commit_loop::{CommitLoop, Event, Ticket};
+use commit_loop::{CommitLoop, Event, ReplyTo};
 use popq_engine::{
     ChunkBodies, Request, Response, Rules, Target, Tokens, WaiterId,
     rows::{Committer, Rows, Space, Store, StoreError, chunks::Chunk},
@@ -56,7 +56,7 @@ pub struct Waiter<'a> {
 }
 
 impl Shard {
-    /// Starts the threads. Unless the store has rivals, it first loads the engine, which blocks.
+    /// Starts the threads. Unless the store is replicated, it first loads the engine, which blocks.
     /// `tokens` is told the tokens whenever a change of them is confirmed.
     pub fn start<S: Store + Committer + 'static>(
         store: Arc<S>,
@@ -92,7 +92,7 @@ impl Shard {
             meters,
             steps: shard.steps.clone(),
         };
-        let engine = (!commit_loop.committer.has_rivals()).then(|| commit_loop.load()).transpose()?;
+        let engine = (!commit_loop.committer.is_replicated()).then(|| commit_loop.load()).transpose()?;
         let run = move || {
             let _alive = alive;
             commit_loop.run(engine, &inbox, &events);
@@ -131,7 +131,7 @@ impl Shard {
         let admission = line.clone().acquire_owned().await.map_err(|_| stopping())?;
         let (reply, response) = oneshot::channel();
         let ticket =
-            Ticket { reply, _admission: admission, changes_settings: request.command.changes_settings() };
+            ReplyTo { reply, _admission: admission, changes_settings: request.command.changes_settings() };
         self.events.send(Event::Submit(request, ticket)).map_err(|_| stopping())?;
         response.await.map_err(|_| stopping().maybe_applied())?
     }

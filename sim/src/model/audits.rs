@@ -67,7 +67,7 @@ impl Model {
         let suspect = pop.isolates && group.unacked[&id].revives > 0 && group.is_last_attempt(id);
         let message = group.unacked.get_mut(&id).unwrap();
         assert!(!message.is_certainly_waiting(when), "message {id} is retried early");
-        (message.receipt, message.waits, message.turn) = (Some(delivery.receipt.clone()), None, (id, 0));
+        (message.receipt, message.waits, message.sequence) = (Some(delivery.receipt.clone()), None, (id, 0));
         message.fresh = false;
         assert_eq!(
             (delivery.attempt, delivery.suspect, Some(&delivery.message)),

@@ -22,13 +22,14 @@ pub struct View<'a> {
 }
 
 impl View<'_> {
-    /// The least and the greatest that it may be: a timer's turn is not known.
+    /// The least and the greatest that it may be: a timer's sequence is not known.
     fn rank(&self, id: u64) -> (Rank, Rank) {
-        let turn = self.group.unacked.get(&id).expect("an unknown, acked or dead message is leased").turn;
+        let sequence =
+            self.group.unacked.get(&id).expect("an unknown, acked or dead message is leased").sequence;
         let class = 9 - self.topic.messages[&id].priority;
-        match self.topic.timed.contains_key(&id) && turn.1 == 0 {
+        match self.topic.timed.contains_key(&id) && sequence.1 == 0 {
             true => ((class, (0, 0)), (class, (u64::MAX, 0))),
-            false => ((class, turn), (class, turn)),
+            false => ((class, sequence), (class, sequence)),
         }
     }
 

@@ -49,7 +49,7 @@ impl Model {
         else {
             return not_found(reply);
         };
-        // Its log was trimmed before its bodies were read, so its client asks again.
+        // Its partition was trimmed before its bodies were read, so its client asks again.
         if dead.action() == DeadAction::List && code(reply) == Some(Code::Unavailable) {
             return false;
         }

@@ -27,7 +27,7 @@ pub struct Group {
     pub per_key: wire::PerKey,
     pub once_for: Duration,
     pub keys_changed_at: Option<Duration>,
-    /// When each key's mark runs out.
+    /// When each key's done marker runs out.
     pub done: BTreeMap<String, During>,
     /// When a lease of each key last ended.
     pub key_used_at: BTreeMap<String, Duration>,
@@ -70,7 +70,7 @@ pub struct Letter {
 
 pub struct Unacked {
     /// Pops go by this.
-    pub turn: (u64, u64),
+    pub sequence: (u64, u64),
     pub attempt: u32,
     pub revives: u32,
     pub receipt: Option<Bytes>,
@@ -186,13 +186,13 @@ impl Group {
         }
     }
 
-    pub fn add(&mut self, id: u64, message: &wire::Message, turn: (u64, u64), when: During) {
+    pub fn add(&mut self, id: u64, message: &wire::Message, sequence: (u64, u64), when: During) {
         let key = message.key.clone();
         let may_be_skipped =
             key.as_ref().and_then(|key| self.done.get(key)).is_some_and(|until| when.from <= until.to);
         let may_be_skipped = may_be_skipped || self.filters_out(message);
         let unacked = Unacked {
-            turn,
+            sequence,
             attempt: 1,
             revives: 0,
             receipt: None,

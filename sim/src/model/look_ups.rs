@@ -114,7 +114,7 @@ impl Model {
                 State::Blocked => may_be_revived || free.is_some_and(|message| message.key.is_some()),
                 State::Retrying => may_be_revived || free.is_some_and(|message| message.waits.is_some()),
                 State::Done | State::Skipped | State::Expired => {
-                    // Once the log is trimmed, only another group's copy is left.
+                    // Once the partition is trimmed, only another group's copy is left.
                     let knows_of_a_death = removed == Some(&true) && !place.reason.contains("no longer kept");
                     !is_dead && !knows_of_a_death && (message.is_none() || view.may_be_gone(id))
                 }

@@ -9,10 +9,10 @@ use super::*;
 const HEADER: usize = 1;
 const BODIES: usize = 4;
 
-/// Three runs of two messages, with a bit flipped in one row of the middle one, or that row gone.
+/// Three chunks of two messages, with a bit flipped in one row of the middle one, or that row gone.
 fn damaged_broker(row: usize, is_gone: bool) -> Sim {
     let mut broker = Sim::new();
-    [["a", "b"], ["c", "d"], ["e", "f"]].into_iter().for_each(|run| broker.send(run));
+    [["a", "b"], ["c", "d"], ["e", "f"]].into_iter().for_each(|chunk| broker.send(chunk));
     broker.call(create_group("default"));
     broker.store.with(Family::Messages, |rows| {
         let key = rows.keys().nth(row).unwrap().clone();

@@ -17,7 +17,7 @@ fn keeping(seconds: u64) -> Sim {
     })
 }
 
-/// Each is a run, and counts for 108 bytes.
+/// Each is a chunk, and counts for 108 bytes.
 fn send_runs(broker: &mut Sim, count: usize) {
     (0..count).for_each(|n| broker.send([format!("{n:100}")]));
 }

@@ -33,7 +33,7 @@ impl World {
             self.pass(ms(pause));
         }
         if self.broker.store.with(Family::Messages, |rows| rows.keys().any(|key| key[8] == 2)) {
-            self.meet("a dead letter that outlives its run");
+            self.meet("a dead letter that outlives its chunk");
         }
         self.drain();
         self.met

@@ -9,7 +9,7 @@ mod readings;
 mod rocks;
 mod space;
 
-pub use open::Inspection;
+pub use open::ReadOnly;
 pub use options::Tuning;
 pub use readings::Readings;
 pub use rocks::{DISK_SECONDS, Rocks};

@@ -86,7 +86,7 @@ fn check_reach(db: &DB, path: &Path) -> Result<(), StoreError> {
 }
 
 /// A stopped store, read as far as it can be. Nothing in it is changed.
-pub struct Inspection {
+pub struct ReadOnly {
     db: DB,
     /// Why a broker would refuse it.
     pub fault: Option<StoreError>,
@@ -95,7 +95,7 @@ pub struct Inspection {
     _scratch: Option<TempDir>,
 }
 
-impl Inspection {
+impl ReadOnly {
     pub fn open(path: &Path, tuning: &Tuning) -> Result<Self, StoreError> {
         let fault = match read_only(path, tuning) {
             Ok(db) => {
@@ -142,7 +142,7 @@ fn scratch_copy(store: &Path) -> std::io::Result<TempDir> {
 }
 
 /// Whatever cannot be read counts as damaged.
-impl Store for Inspection {
+impl Store for ReadOnly {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         get(&self.db, family, key).map_err(|error| StoreError::Damaged(error.into_string()))
     }

@@ -48,7 +48,7 @@ pub enum Fault {
 }
 
 /// An upload's place among the holders, once it has one.
-struct Place<'a> {
+struct Reading<'a> {
     uploads: &'a Uploads,
     number: Option<u64>,
     end: Option<oneshot::Sender<()>>,
@@ -85,7 +85,7 @@ impl Uploads {
 
     /// It claims memory as the bytes come, so a client that only announces them holds none.
     async fn gather(&self, body: &mut Body, end: oneshot::Sender<()>) -> Result<Upload, Fault> {
-        let mut place = Place { uploads: self, number: None, end: Some(end) };
+        let mut place = Reading { uploads: self, number: None, end: Some(end) };
         let (mut bytes, mut memory) = (Vec::new(), None::<OwnedSemaphorePermit>);
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| Fault::Malformed)?.into_data().unwrap_or_default();
@@ -109,7 +109,7 @@ impl Uploads {
     }
 }
 
-impl Place<'_> {
+impl Reading<'_> {
     async fn claim(&mut self, bytes: u32) -> OwnedSemaphorePermit {
         let mut claiming = std::pin::pin!(self.uploads.room.clone().acquire_many_owned(bytes));
         let claim = loop {
@@ -135,7 +135,7 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Reading<'_> {
     fn drop(&mut self) {
         self.number.map(|number| self.uploads.unfinished().holders.remove(&number));
     }

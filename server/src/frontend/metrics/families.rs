@@ -158,16 +158,14 @@ impl Collector for BrokerState {
                 Some(&meters.commit),
             ),
             ("popq_sync_seconds", "One synced write to this node's disk.", self.sync_times.as_ref()),
-            (
-                "popq_send_to_pop_seconds",
-                "From when a message became ready until its first attempt.",
-                Some(&meters.send_to_pop),
-            ),
         ] {
             if let Some(histogram) = histogram {
                 histogram.encode(to.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
             }
         }
+        let (name, help) =
+            ("popq_send_to_pop_seconds", "From when a message became ready until its first attempt.");
+        meters.send_to_pop.encode(to.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
         single(
             to,
             "popq_lease_lost_total",

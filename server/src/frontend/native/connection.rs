@@ -16,7 +16,7 @@ use super::{
     shared::{MAX_HELLO_BYTES, STALL, Shared},
 };
 use crate::{
-    admission::Place,
+    admission::Slot,
     replication::Node,
     router::{Served, Session},
 };
@@ -25,7 +25,7 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each allowed stream costs memory, so a connection starts with few and gets more while it uses them.
 const FIRST_STREAMS: u32 = 64;
 const MAX_STREAMS: u32 = 8192;
-/// Waiting pops leave this many, for settles and pings.
+/// A pop may wait only if this many streams stay free, for settles and pings.
 const UNWAITING_STREAMS: u32 = 16;
 /// The pings of all idle clients come about this far apart.
 const PING_SPACING: Duration = Duration::from_millis(20);
@@ -41,11 +41,11 @@ struct Client {
 
 #[expect(clippy::large_enum_variant, reason = "most are clients")]
 enum Greeted {
-    Client(Session, Place),
+    Client(Session, Slot),
     Node(Arc<Node>),
 }
 
-pub async fn serve(connecting: Connecting, stranger: Place, shared: Arc<Shared>) {
+pub async fn serve(connecting: Connecting, stranger: Slot, shared: Arc<Shared>) {
     let peer = connecting.remote_address();
     let greeted = timeout(HELLO_TIMEOUT, greet(connecting, &shared)).await;
     drop(stranger);

@@ -38,9 +38,9 @@ pub enum Untaken {
 }
 
 pub struct NoRoom {
-    /// Of its frame, by which it is known again.
+    /// The frame's length, by which the repeated request is recognised.
     length: usize,
-    /// What it needs.
+    /// The memory that the request needs.
     bytes: usize,
 }
 
