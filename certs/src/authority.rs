@@ -28,7 +28,7 @@ pub fn create() -> Result<Pair, rcgen::Error> {
     Ok(Pair { chain: ca_params(&key)?.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
-/// For a broker, with a new key.
+/// Issues a broker's certificate, with a new key.
 pub fn issue(ca_key_pem: &str, now: SystemTime) -> Result<Pair, rcgen::Error> {
     let (ca_key, key) = (KeyPair::from_pem(ca_key_pem)?, KeyPair::generate()?);
     let mut server =
@@ -41,7 +41,7 @@ pub fn issue(ca_key_pem: &str, now: SystemTime) -> Result<Pair, rcgen::Error> {
     Ok(Pair { chain, key: key.serialize_pem() })
 }
 
-/// Its name follows from its key. So the key is all that issuing needs, and a client reports
+/// The authority's name follows from its key. So the key is all that issuing needs, and a client reports
 /// another broker's authority as unknown.
 fn ca_params(key: &KeyPair) -> Result<CertificateParams, rcgen::Error> {
     let name = key

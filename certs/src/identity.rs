@@ -70,7 +70,7 @@ impl Identity {
         })
     }
 
-    /// With the user's own PEM files in place of the generated certificate.
+    /// Uses the user's own PEM files in place of the generated certificate.
     pub fn with_certificate(
         self,
         chain: &Path,

@@ -79,7 +79,7 @@ impl Source {
 }
 
 impl Trust {
-    /// As a client would.
+    /// Checks the chain as a client would.
     fn check(&self, chain: &[CertificateDer], now: SystemTime) -> Result<(), Error> {
         let name = ServerName::try_from(&*self.server_name)
             .map_err(|cause| Error::invalid("the server name", cause))?;

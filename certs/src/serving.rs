@@ -91,7 +91,7 @@ impl Identity {
         Ok(self.shown.get_or_init(|| loaded.into()).clone())
     }
 
-    /// For one connection to another node.
+    /// The TLS settings of one connection to another node.
     pub fn peer_tls(&self) -> Result<ClientConfig, Error> {
         let (source, trust) = &self.generated;
         let mut config = tls::client_tls(&trust.ca)?;

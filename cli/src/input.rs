@@ -26,7 +26,7 @@ const BUFFER_BYTES: usize = MAX_ITEM_BYTES + LINE_COST_BYTES;
 /// Added to each line's length, which also bounds their number.
 const LINE_COST_BYTES: usize = 2048;
 const BATCH_LINES: usize = 4096;
-/// In UTF-8. Where files are joined, each brings its own along.
+/// This is the mark in UTF-8. Where files are joined, each brings its own along.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A file, or standard input if the path is `-`.
@@ -34,7 +34,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Source(PathBuf);
 
 pub struct Line {
-    /// From 1.
+    /// Lines are numbered from 1.
     pub number: u64,
     pub bytes: Vec<u8>,
 }

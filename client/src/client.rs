@@ -97,7 +97,7 @@ impl ClientBuilder {
 }
 
 impl Client {
-    /// Its background work runs on the present runtime.
+    /// The client's background work runs on the present runtime.
     pub(crate) fn over(link: Link) -> Self {
         Self(Arc::new(Inner {
             link,
@@ -139,7 +139,7 @@ impl Client {
         let _ = self.0.closing.subscribe().wait_for(|closing| *closing).await;
     }
 
-    /// Of a call that starts now.
+    /// The deadline of a call that starts now.
     pub(crate) fn deadline(&self) -> Instant {
         self.0.link.deadline()
     }

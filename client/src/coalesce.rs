@@ -152,7 +152,7 @@ impl Client {
         });
     }
 
-    /// As many calls as fit a request. Without any, this sender is done.
+    /// Takes as many calls as fit a request. Without any, this sender is done.
     fn next_calls<T: Coalescable>(&self, name: &str, first: bool) -> Option<Vec<Queued<T>>> {
         let mut lanes = Coalescer::<T>::of(self).lanes();
         let lane = lanes.get_mut(name)?;

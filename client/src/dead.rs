@@ -42,7 +42,7 @@ pub struct DeadLetter {
 pub struct DeadLetters {
     client: Client,
     request: wire::Dead,
-    /// Those still to be asked for, the greatest first.
+    /// The ids that are still to be asked for, the greatest first.
     ids: Option<Vec<u64>>,
     limit: u64,
     per_second: Option<u32>,

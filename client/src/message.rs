@@ -36,7 +36,7 @@ impl PartialEq for Message {
 
 impl Eq for Message {}
 
-/// For the rest of the client.
+/// These methods serve the rest of the client.
 impl Message {
     /// Checks a body against its producer's checksum.
     pub(crate) fn received(id: u64, message: Option<wire::Message>) -> Result<Self, Error> {
@@ -45,7 +45,7 @@ impl Message {
         Ok(checked.labelled(message.into_labels()))
     }
 
-    /// As [`received`](Self::received), and without its labels.
+    /// This is [`received`](Self::received) without the message's labels.
     pub(crate) fn checked(id: u64, message: &wire::MessageRef) -> Result<Self, Error> {
         if !message.is_intact() {
             let id = crate::MessageId::from_wire(id);

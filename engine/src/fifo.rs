@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 /// Drops the oldest entries first, which suits a queue: what was read is seldom read again.
 pub struct Fifo<K, V> {
     entries: BTreeMap<K, V>,
-    /// Oldest first, with their sizes.
+    /// The keys, oldest first, with the sizes of their entries.
     order: VecDeque<(K, usize)>,
     bytes: usize,
     max_bytes: usize,

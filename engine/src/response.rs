@@ -88,7 +88,7 @@ impl PendingRead {
         self.selection.chunk_bytes().max(self.frame_bytes())
     }
 
-    /// At least the length of the answer's frame.
+    /// An upper bound on the length of the answer's frame.
     pub fn frame_bytes(&self) -> usize {
         self.selection.weight()
     }

@@ -32,18 +32,18 @@ static NO_MESSAGES: Batch =
 /// One message, in a [`Batch`] or on its own.
 #[derive(Clone, Debug)]
 pub struct MessageRef<'a> {
-    /// Its body, and perhaps others.
+    /// The bytes that hold the message's body, and perhaps others.
     pub bodies: &'a Bytes,
     /// Where its own is.
     pub range: Range<usize>,
-    /// As [`Message::checksum`].
+    /// See [`Message::checksum`].
     pub checksum: Option<u32>,
     /// All else. The body and checksum in here do not count.
     pub labels: Option<&'a Message>,
 }
 
 impl<'a> MessageRef<'a> {
-    /// Its body.
+    /// The message's body.
     #[inline]
     pub fn body(&self) -> &'a [u8] {
         &self.bodies[self.range.clone()]
@@ -159,7 +159,7 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    /// For about `count` messages.
+    /// Makes room for about `count` messages.
     pub fn with_capacity(count: usize) -> Self {
         let (sizes, checksums) = (Vec::with_capacity(count), Vec::with_capacity(count));
         Self { batch: Batch { sizes, checksums, ..Default::default() }, pieces: Vec::with_capacity(count) }
@@ -205,7 +205,7 @@ impl<'a> Packer<'a> {
 }
 
 impl Send {
-    /// Of these messages, in their order.
+    /// A send of these messages, in their order.
     pub fn new(topic: impl Into<String>, messages: impl IntoIterator<Item = Message>) -> Self {
         Self { topic: topic.into(), messages: Some(messages.into_iter().collect()) }
     }
@@ -217,7 +217,7 @@ impl Send {
 }
 
 impl Settlement {
-    /// Of these receipts, in their order.
+    /// A settlement of these receipts, in their order.
     pub fn new(action: Action, receipts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let mut joined = Vec::new();
         receipts.into_iter().for_each(|receipt| joined.extend_from_slice(receipt.as_ref()));
@@ -244,7 +244,7 @@ pub struct Delivery {
 }
 
 impl Deliveries {
-    /// Their messages.
+    /// The messages of these deliveries.
     pub fn batch(&self) -> &Batch {
         self.messages.as_ref().unwrap_or(&NO_MESSAGES)
     }

@@ -17,7 +17,7 @@ pub enum FrameError {
     /// The frame is past the limit.
     #[error("a frame of {bytes} bytes is past the limit of {limit} bytes")]
     TooLarge {
-        /// Its length.
+        /// The frame's length.
         bytes: usize,
         /// The greatest length allowed.
         limit: usize,
@@ -56,7 +56,7 @@ pub fn encode(message: &impl Message) -> Result<Bytes, FrameError> {
     encode_within(message, MAX_FRAME_BYTES)
 }
 
-/// As [`encode`], with another limit.
+/// This is [`encode`] with another limit.
 pub fn encode_within(message: &impl Message, limit: usize) -> Result<Bytes, FrameError> {
     let length = within(message.encoded_len(), limit)?;
     let mut frame = Vec::with_capacity(PREFIX_BYTES + length);

@@ -18,7 +18,7 @@ pub use refusal::quoted;
 /// The TLS application protocol.
 pub const ALPN: &[u8] = b"popq/1";
 
-/// That between the nodes of a cluster.
+/// The application protocol between the nodes of a cluster.
 pub const PEER_ALPN: &[u8] = b"popq-peer/1";
 
 /// This build's [`wire::Welcome::revision`].

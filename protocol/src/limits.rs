@@ -77,7 +77,7 @@ pub fn weight(body_bytes: usize, labels_encoded_bytes: usize) -> usize {
 }
 
 impl MessageRef<'_> {
-    /// Its [`weight`].
+    /// The message's [`weight`].
     pub fn weight(&self) -> usize {
         weight(
             self.range.len(),

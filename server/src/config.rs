@@ -39,7 +39,7 @@ pub struct Config {
     pub disk_reserve_bytes: Option<u64>,
     /// More connections are refused. Default: 20,000.
     pub max_connections: usize,
-    /// From one IP address. Default: 10,000.
+    /// The most connections from one IP address. Default: 10,000.
     pub max_connections_per_address: usize,
     /// How much of its log a node of a cluster keeps. A node that has missed more gets a copy of
     /// the whole store. Default: 256 MiB.
@@ -89,7 +89,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// With the fields in their order.
+    /// Takes the fields in their order.
     pub fn new(
         chain: impl Into<PathBuf>,
         key: impl Into<PathBuf>,

@@ -36,7 +36,7 @@ const GOODBYES: Duration = Duration::from_millis(500);
 pub struct Server {
     router: Arc<Router>,
     endpoint: Endpoint,
-    /// Its store, and in a cluster its log.
+    /// The broker's store, and in a cluster its log.
     stores: Vec<Arc<Rocks>>,
     data: Arc<DataDir>,
     upkeep: Option<Upkeep>,

@@ -67,7 +67,7 @@ pub fn decide(action: decide::Action, ids: impl IntoIterator<Item = u64>) -> Cal
     Call::Decide(wire::Decide { ids: ids.into_iter().collect(), of_key: None, action: Some(action) })
 }
 
-/// For the first page of them.
+/// The call decides the first page of the key's messages.
 pub fn decide_by_key(action: decide::Action, topic: &str, key: &str) -> Call {
     let of_key = Some(wire::OfKey { topic: topic.into(), key: key.into(), start: 0 });
     Call::Decide(wire::Decide { ids: Vec::new(), of_key, action: Some(action) })
@@ -205,7 +205,7 @@ impl Sim {
         self.try_call(call).unwrap()
     }
 
-    /// With the request id that `number` stands for.
+    /// Makes the call with the request id that `number` stands for.
     pub fn request(&mut self, number: u8, call: Call) -> Answer {
         let ticket = self.submit(call, Some([number; 16]));
         self.reply_to(ticket).unwrap().unwrap()
@@ -276,7 +276,7 @@ impl Sim {
         page.groups
     }
 
-    /// Of the first group.
+    /// The counts of the first group.
     pub fn stats(&mut self) -> wire::GroupStats {
         self.all_stats("t").remove(0)
     }

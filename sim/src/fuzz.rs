@@ -53,7 +53,7 @@ fn token() -> Call {
     Call::CreateToken(wire::CreateToken { name: "one".into(), rights })
 }
 
-/// With a row of every kind, and a lease.
+/// Gives a broker with a row of every kind, and a lease.
 fn busy_broker() -> (Sim, wire::Delivery) {
     let mut broker = Sim::new();
     broker.call(token());

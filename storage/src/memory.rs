@@ -25,7 +25,7 @@ fn read(value: &Bytes) -> Result<Bytes, StoreError> {
 }
 
 impl MemoryStore {
-    /// To look at a family's rows, or to damage them.
+    /// Lets a test look at a family's rows, or damage them.
     pub fn with<T>(&self, family: Family, work: impl FnOnce(&mut BTreeMap<RawKey, Bytes>) -> T) -> T {
         work(&mut self.0.lock()[family as usize])
     }

@@ -41,7 +41,7 @@ pub struct Settings(BTreeMap<&'static str, Setting>);
 
 struct Setting {
     text: String,
-    /// For errors.
+    /// Where the value came from, for errors to name.
     source: String,
     /// What a path is relative to.
     folder: PathBuf,

@@ -98,7 +98,7 @@ fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be at least 10ms".into())
 }
 
-/// For each of `now`.
+/// Gives a rate for each line of `now`.
 fn ack_rates(before: &[GroupStats], now: &[GroupStats], between: Duration) -> Vec<Option<u64>> {
     let before: HashMap<_, _> = before.iter().map(|of| ((&of.topic, &of.group), of.acked)).collect();
     let acked = now.iter().map(|of| of.acked.checked_sub(*before.get(&(&of.topic, &of.group))?));

@@ -101,7 +101,7 @@ impl Link {
         &self.dialer.profile
     }
 
-    /// Of a call that starts now.
+    /// The deadline of a call that starts now.
     pub fn deadline(&self) -> Instant {
         Instant::now() + self.call_timeout
     }

@@ -38,7 +38,7 @@ pub struct Session {
     pub max_body_bytes: usize,
     /// The addresses of its cluster, if it has one.
     pub nodes: Vec<String>,
-    /// Its node no longer leads. Calls that are under way still get their answers.
+    /// The session's node no longer leads. Calls that are under way still get their answers.
     is_retired: AtomicBool,
     /// The calls under way that should be answered at once.
     urgent: AtomicUsize,

@@ -169,7 +169,7 @@ impl Job {
     }
 }
 
-/// For the rest of the worker.
+/// These methods serve the rest of the worker.
 impl Job {
     pub(super) fn all_of(deliveries: Vec<Delivery>) -> Vec<Self> {
         let entry = |delivery: Delivery| {

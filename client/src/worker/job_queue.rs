@@ -43,7 +43,7 @@ pub struct State {
     busy_runners: usize,
     running: usize,
     verdicts: Vec<(Job, Verdict)>,
-    /// Those verdicts, and the ones on their way to the broker.
+    /// The number of those verdicts, and of the ones on their way to the broker.
     pub unsettled: usize,
     pub started: u64,
     pace: Pace,

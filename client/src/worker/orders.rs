@@ -6,7 +6,7 @@ use tokio::sync::watch;
 pub enum Stop {
     No,
     Drain,
-    /// With no more grace.
+    /// The worker stops with no more grace.
     Now,
 }
 

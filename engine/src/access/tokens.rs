@@ -24,7 +24,7 @@ pub struct Tokens {
 #[derive(Clone, Copy, Debug)]
 pub struct PassId {
     pub id: u128,
-    /// For how long at most the pass could still be shown.
+    /// The longest time for which the pass could still be shown.
     pub lasts: Duration,
 }
 

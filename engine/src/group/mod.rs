@@ -87,7 +87,7 @@ pub struct Popped {
     pub has_more: bool,
 }
 
-/// Its life, and its rows.
+/// Making, loading, saving and deleting a group.
 impl Group {
     /// Makes a new group, which starts at these offsets.
     pub fn create(
@@ -208,7 +208,7 @@ impl Group {
     }
 }
 
-/// What it is.
+/// Reading.
 impl Group {
     pub fn id(&self) -> GroupId {
         self.id

@@ -88,7 +88,7 @@ impl Selection {
         self.chunk_bytes
     }
 
-    /// At least the length of the answer's frame.
+    /// An upper bound on the length of the answer's frame.
     pub fn weight(&self) -> usize {
         self.weight.min(MAX_BATCH_WEIGHT)
     }

@@ -31,7 +31,8 @@ pub fn settle(
     settles: &[Settle],
     request: Option<RequestId>,
 ) -> Result<Answer, Refusal> {
-    let (mut items, mut statuses) = (Vec::new(), Vec::new());
+    let count = settles.iter().map(|settle| settle.receipts().count()).sum();
+    let (mut items, mut statuses) = (Vec::with_capacity(count), Vec::with_capacity(count));
     for (settle, receipt) in
         settles.iter().flat_map(|settle| settle.receipts().map(move |receipt| (settle, receipt)))
     {

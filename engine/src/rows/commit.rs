@@ -46,7 +46,7 @@ impl Commit {
         &self.families[family as usize]
     }
 
-    /// At least the size of its keys and values.
+    /// An upper bound on the size of the commit's keys and values.
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -76,7 +76,7 @@ impl Message {
         crc_fast::crc32_iscsi(&self.body) == self.checksum
     }
 
-    /// At least what the message adds to a reply.
+    /// An upper bound on what the message adds to a reply.
     pub fn weight(&self) -> usize {
         popq_protocol::limits::weight(self.body.len(), prost::Message::encoded_len(&self.labels))
     }

@@ -55,7 +55,7 @@ pub enum Room {
     Lacking,
 }
 
-/// Its life, and its rows.
+/// Making, loading, saving and deleting a topic.
 impl Topic {
     pub fn create(tx: &mut Transaction, settings: TopicSettings) -> Self {
         let id = TopicId(tx.take_number());
@@ -190,7 +190,7 @@ impl Topic {
     }
 }
 
-/// Its groups. One that is handed out for changing comes with the queues that it reads.
+/// A topic's groups. One that is handed out for changing comes with the queues that it reads.
 impl Topic {
     pub fn groups(&self) -> &Groups {
         &self.groups
@@ -305,7 +305,7 @@ impl Topic {
     }
 }
 
-/// Its deferred messages.
+/// A topic's deferred messages.
 impl Topic {
     pub fn decide(
         &mut self,

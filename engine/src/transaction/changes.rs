@@ -6,7 +6,7 @@ use super::deadlines::Owner;
 
 #[derive(Default)]
 pub struct Changes {
-    /// Those that were handed out in the present round.
+    /// The topics and groups that were handed out in the present round.
     in_round: BTreeSet<Owner>,
     /// Those of earlier rounds of the open commit.
     unsaved: BTreeSet<Owner>,

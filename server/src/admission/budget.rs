@@ -65,7 +65,7 @@ impl Budget {
         }
     }
 
-    /// For one more request of the same client, which shares its memory but not its limit on waiting pops.
+    /// Gives the budget of one more request of the same client, which shares its memory but not its limit on waiting pops.
     pub fn for_another_request(&self) -> Self {
         Self { waits: self.waits.for_another_client(), ..self.clone() }
     }

@@ -22,7 +22,7 @@ pub struct Gate {
 
 struct Count {
     limit: Limit,
-    /// In all, and per address.
+    /// The number of open connections, in all and per address.
     open: Mutex<(usize, HashMap<IpAddr, usize>)>,
 }
 

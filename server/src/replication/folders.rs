@@ -33,7 +33,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prepared {
-    /// Its id.
+    /// The node's id.
     pub node: u64,
     /// The `host:port` at which the others and clients reach it.
     pub addr: String,

@@ -62,7 +62,7 @@ pub struct Membership {
     /// Two while they change.
     #[prost(message, repeated, tag = "1")]
     voters: Vec<Voters>,
-    /// Of learners too.
+    /// The addresses include those of learners.
     #[prost(btree_map = "uint64, string", tag = "2")]
     pub addrs: BTreeMap<u64, String>,
 }
@@ -197,7 +197,7 @@ pub struct Request {
     pub vote: Vote,
     #[prost(enumeration = "Kind", tag = "3")]
     pub kind: i32,
-    /// For an append the one before its entries, else the sender's last.
+    /// In an append this is the id before its entries, and otherwise the sender's last.
     #[prost(message, optional, tag = "4")]
     pub log_id: Option<LogId>,
     #[prost(message, repeated, tag = "5")]
@@ -207,7 +207,7 @@ pub struct Request {
     /// For a transfer: who is to lead.
     #[prost(uint64, tag = "7")]
     pub heir: u64,
-    /// For a snapshot. The bytes of its files follow the frame.
+    /// Only a snapshot has this. The bytes of its files follow the frame.
     #[prost(message, optional, tag = "8")]
     pub applied: Option<Applied>,
     #[prost(btree_map = "string, uint64", tag = "9")]
@@ -241,7 +241,7 @@ pub struct Reply {
     /// Whether it takes the entries, gives its vote, or for a status leads.
     #[prost(bool, tag = "2")]
     pub yes: bool,
-    /// Its own. For an append, only if that is higher.
+    /// The answering node's vote. An append gets it only if that is higher.
     #[prost(message, optional, tag = "3")]
     pub vote: Option<Vote>,
     /// Its last, or for a status the last that it has applied.

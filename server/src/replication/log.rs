@@ -39,7 +39,7 @@ const RECENT_ENTRIES: usize = 4096;
 /// One append to another node ends with the entry that brings it to this size.
 const APPEND_BYTES: usize = 2 << 20;
 
-/// In `meta`.
+/// These keys are in the family `meta`.
 const OWN: &[u8] = b"own";
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
@@ -56,12 +56,12 @@ pub struct Log {
 /// The end of the log.
 #[derive(Default)]
 struct Recent {
-    /// With their sizes.
+    /// The entries, each with its size.
     entries: VecDeque<(Entry, usize)>,
     bytes: usize,
     /// How many of the last are not yet written.
     unwritten: usize,
-    /// Of all that were there at the start, or were appended since.
+    /// The size of all entries that were there at the start, or were appended since.
     appended_bytes: u64,
     /// An entry that is durable. It is the last such, unless the log has been cut since.
     durable: Option<LogId>,

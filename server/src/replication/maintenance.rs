@@ -73,7 +73,7 @@ fn needed_from(node: &Node, metrics: &Metrics) -> u64 {
     others.filter(|&id| is_in_reach(metrics, id)).map(|id| replicated(metrics, id)).min().unwrap_or(u64::MAX)
 }
 
-/// Also finishes a change of members that an earlier leader left halfway.
+/// This also finishes a change of members that an earlier leader left halfway.
 async fn promote(node: &Node, metrics: &Metrics, caught_up_at: u64) {
     let membership = metrics.membership_config.membership();
     let ready: BTreeSet<_> = membership

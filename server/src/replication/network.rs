@@ -31,7 +31,7 @@ pub struct Network {
     /// It has a receiver for each copy of the store that is on its way, or has just arrived.
     pub copying: watch::Sender<()>,
     pub peers: Arc<Peers>,
-    /// For copies of the store. Its connections outlast a silence, which would make a copy start over.
+    /// These connections carry copies of the store. They outlast a silence, which would make a copy start over.
     pub patient_peers: Arc<Peers>,
     pub voting: Voting,
     pub scratch: Scratch,

@@ -124,7 +124,7 @@ impl Node {
         self.raft.metrics().borrow_watched().clone()
     }
 
-    /// Of all members.
+    /// The addresses of all members.
     pub fn addrs(&self) -> Vec<String> {
         self.metrics().membership_config.nodes().map(|(_, node)| node.addr.clone()).collect()
     }

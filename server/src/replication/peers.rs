@@ -34,12 +34,12 @@ impl Peers {
         Self { endpoint, identity, silence: SILENCE, dials: Mutex::default() }
     }
 
-    /// With connections of its own.
+    /// Gives a copy that has connections of its own.
     pub fn another(&self) -> Self {
         Self::new(self.endpoint.clone(), self.identity.clone())
     }
 
-    /// With connections of its own, which outlast [`LONG_SILENCE`].
+    /// Gives a copy that has connections of its own, which outlast [`LONG_SILENCE`].
     pub fn patient(&self) -> Self {
         Self { silence: LONG_SILENCE, ..self.another() }
     }

@@ -28,7 +28,7 @@ impl Replica {
         Self { node, runtime: Handle::current(), load: u64::MAX.into() }
     }
 
-    /// To be called after a read.
+    /// The result of every read passes through this.
     fn if_current<T>(&self, read: Result<T, StoreError>) -> Result<T, StoreError> {
         // The engine would pass over damage, and all nodes with it, though theirs are whole.
         if let Err(error @ StoreError::Damaged(_)) = &read

@@ -18,7 +18,7 @@ use super::{
 /// without Raft, or a slow disk would look like a node that is gone.
 const HEARTBEAT_WITHIN: Duration = Duration::from_millis(40);
 const STREAMS: u32 = 256;
-/// On a connection that passes requests on, many of which wait.
+/// The most streams on a connection that passes requests on, many of which wait.
 const RELAY_STREAMS: u32 = 16_384;
 
 impl Node {

@@ -74,7 +74,7 @@ impl Model {
         None
     }
 
-    /// To now, or to the oldest.
+    /// The workload seeks to now, or to the oldest message.
     fn seek(&mut self, seek: &wire::Seek, when: During) -> Option<Code> {
         let view = self.view(&seek.topic, &seek.group, when);
         let maybe_gone = view.group.unacked.keys().filter(|&&id| view.may_be_gone(id)).count() as u64;

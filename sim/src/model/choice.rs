@@ -7,8 +7,8 @@ use popq_protocol::wire::{self, KeyMode};
 use super::{During, Model, Topic, group::Group, group_of};
 use crate::{node::BOUNDS, time::ms};
 
-/// For a raised limit to reach every key.
-const LOOSENS_WITHIN: Duration = ms(200);
+/// The time for a raised limit to reach every key.
+const RESCANS_WITHIN: Duration = ms(200);
 
 /// Pops go by this.
 type Rank = (u32, (u64, u64));
@@ -69,7 +69,7 @@ impl View<'_> {
         }
         let changed = group
             .keys_changed_at
-            .is_some_and(|at| at.max(self.model.calm_since) + LOOSENS_WITHIN > self.when.from);
+            .is_some_and(|at| at.max(self.model.calm_since) + RESCANS_WITHIN > self.when.from);
         let leads = |other| {
             !message.unordered
                 && (message.fresh || group.is_ordered())

@@ -56,7 +56,7 @@ pub struct Fixed {
     pub max_attempts: u32,
     pub backoff: (Duration, Duration),
     pub max_age_ms: Option<u64>,
-    /// Its dead letters move to the topic `letters`.
+    /// The group's dead letters move to the topic `letters`.
     pub forwards: bool,
 }
 

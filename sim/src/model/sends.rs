@@ -12,7 +12,7 @@ use crate::{
 };
 
 const DEDUP_WINDOW: Duration = secs(600);
-/// For a timer to fire and be stored, behind others.
+/// The time for a timer to fire and be stored, behind others.
 const FIRES_WITHIN: Duration = ms(200);
 
 /// A message that was sent with a due time or held, or that may wait behind timers that are due.

@@ -38,9 +38,9 @@ pub struct World {
     pub(super) waiting: BTreeMap<u64, (wire::Pop, Duration)>,
     pub(super) held: Vec<Bytes>,
     pub(super) settled: Vec<Bytes>,
-    /// Of messages sent, the scheduled and held ones last.
+    /// The ids of the messages sent, the scheduled and held ones last.
     pub(super) ids: Vec<u64>,
-    /// Of the messages that pops have given.
+    /// The ids of the messages that pops have given.
     pub(super) delivered: Vec<u64>,
     /// The last that was made. It may have been revoked.
     pub(super) token: Option<Arc<wire::TokenInfo>>,

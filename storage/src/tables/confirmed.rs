@@ -47,7 +47,7 @@ impl Confirmed {
         self.0.write_all_at(line(number).as_bytes(), 0).map_err(failed)
     }
 
-    /// To follow each sync of RocksDB's. On macOS that may be a plain `fsync`, which leaves the data in
+    /// This follows each sync of RocksDB's. On macOS that may be a plain `fsync`, which leaves the data in
     /// the drive's cache. Rust's is `F_FULLFSYNC`, which empties all of that cache.
     pub fn flush_drive(&self) -> Result<(), StoreError> {
         if cfg!(target_vendor = "apple") { self.sync() } else { Ok(()) }

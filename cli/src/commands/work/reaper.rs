@@ -61,7 +61,7 @@ impl Reaper {
     }
 }
 
-/// In one write, which a pipe keeps whole.
+/// The news goes in one write, which a pipe keeps whole.
 fn tell(mut pipe: &io::PipeWriter, news: char, group: Pid) -> io::Result<()> {
     let mut line = io::Cursor::new([0; 16]);
     writeln!(line, "{news}{}", group.as_raw_nonzero())?;

@@ -63,7 +63,7 @@ impl Calls {
         }
     }
 
-    /// Its steps get their ids from this number, in place of the request's own.
+    /// The request's calls get their ids from this number, in place of the request's own.
     pub fn count_from(&mut self, first_id: u128) {
         self.first_id = first_id;
     }
@@ -82,7 +82,7 @@ impl Calls {
         self.once_unless(step, call, pending::<()>()).await
     }
 
-    /// As [`once`](Self::once). A pop stops waiting when `impatient` completes.
+    /// This is [`once`](Self::once), but a pop stops waiting when `impatient` completes.
     pub async fn once_unless<T: Answered>(
         &mut self,
         step: u16,

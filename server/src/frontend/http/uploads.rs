@@ -33,7 +33,7 @@ pub struct Uploads {
 #[derive(Default)]
 struct Unfinished {
     next: u64,
-    /// Those that hold memory, oldest first. Dropping a sender ends its upload.
+    /// The uploads that hold memory, oldest first. Dropping a sender ends its upload.
     holders: BTreeMap<u64, (Instant, oneshot::Sender<()>)>,
 }
 

@@ -145,7 +145,7 @@ impl Change {
         Self { group, ..Default::default() }
     }
 
-    /// For a topic that becomes a queue. It sets no retention, which could expire what the topic holds.
+    /// Gives the attributes of a topic that becomes a queue. They set no retention, which could expire what the topic holds.
     pub fn for_adopted_queue(name: &str) -> Self {
         let mut change = Self::for_first_group(name);
         change.topic.dedup_window_ms = is_fifo(name).then_some(DEDUP_WINDOW_MS);

@@ -47,12 +47,12 @@ impl Kind {
         Error { kind: self, message: message.into() }
     }
 
-    /// Its name in the JSON protocol.
+    /// The error's name in the JSON protocol.
     pub fn name(self) -> String {
         format!("{:?}", if self == Self::NotNow { Self::ServiceUnavailable } else { self })
     }
 
-    /// Its name in the query protocol, which most SDKs show under either.
+    /// The error's name in the query protocol, which most SDKs show under either.
     pub fn code(self) -> String {
         match self {
             Self::QueueDoesNotExist => "AWS.SimpleQueueService.NonExistentQueue".into(),

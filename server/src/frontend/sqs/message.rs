@@ -177,7 +177,7 @@ impl Attributes {
         self.0.into_values().next().map(|attribute| attribute.text)
     }
 
-    /// As SQS counts them towards a message's size.
+    /// Gives the bytes that SQS counts towards a message's size.
     pub fn bytes(&self) -> usize {
         self.0
             .iter()

@@ -92,7 +92,7 @@ impl Node {
         self.parts.into_iter().map(field).collect::<Map<_, _>>().into()
     }
 
-    /// In the order of their numbers. A single one may come without, and an empty list as empty text.
+    /// Gives the items in the order of their numbers. A single one may come without, and an empty list as empty text.
     fn into_items(self) -> impl Iterator<Item = Self> {
         let is_numbered = self.text.as_ref().is_none_or(String::is_empty)
             && self.parts.keys().all(|part| part.parse::<u32>().is_ok());

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-/// As at AWS. For this long, a request that was overheard can be sent again.
+/// This limit is AWS's. For this long, a request that was overheard can be sent again.
 const MOST_SKEW_MS: u64 = 15 * 60_000;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
