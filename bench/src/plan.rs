@@ -18,11 +18,17 @@ use crate::{
 pub const HEADLINES: [(&str, &str); 2] = [("cycle-128B", "128 B"), ("cycle-1KiB", "1 KiB")];
 
 const FEW: Clients = Clients { count: 4, ..BATCHES };
+/// As ordinary programs work: each connection waits for one call before it makes the next.
+const ONE_CALL: Clients = Clients { tasks: 1, ..BATCHES };
+const HUGE: Cycle = Cycle { messages: 60_000, size: 16 << 10, clients: Clients { batch: 10, ..ONE_CALL }, ..SMALL };
 const SINGLE: Cycle = Cycle { clients: Clients { count: 1, tasks: 64, batch: 1 }, ..SMALL };
 const LOSSY: [Side; 2] = [Side::PopqRelayed(0.01), Side::PopqRelayed(0.0)];
 
 /// Each with popq's goals: its rate over that of the best peer that syncs, and of the best that does not.
-const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 8] = [
+const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 11] = [
+    ("one-call-128B", Cycle { clients: ONE_CALL, ..SMALL }, Some(3.0), None),
+    ("one-call-1KiB", Cycle { clients: ONE_CALL, ..LARGE }, Some(2.5), None),
+    ("one-call-16KiB", HUGE, Some(1.5), None),
     (HEADLINES[0].0, SMALL, Some(3.0), Some(2.0)),
     (HEADLINES[1].0, LARGE, Some(2.5), Some(1.5)),
     ("4-clients-128B", Cycle { clients: FEW, ..SMALL }, Some(2.0), None),

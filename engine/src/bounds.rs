@@ -23,6 +23,8 @@ pub struct Bounds {
     pub due_bytes: usize,
     /// About the most rows that one slice of trimming reads and writes.
     pub trim_rows: usize,
+    /// About what the rows of one more chunk take. Thinning must gain more than that for each that it makes.
+    pub chunk_row_bytes: u64,
     /// About the most messages that one slice looks ahead at.
     pub look_ahead_messages: usize,
     /// For how many slots of time the ends of ttls are kept in memory.
@@ -42,6 +44,7 @@ impl Default for Bounds {
             forward_letters: 256,
             due_bytes: 1 << 20,
             trim_rows: 8192,
+            chunk_row_bytes: 128,
             look_ahead_messages: 8192,
             ttl_slots: 1024,
         }

@@ -32,6 +32,11 @@ impl<K: Ord + Copy, V> Fifo<K, V> {
         }
     }
 
+    /// The entry's bytes count until its turn to be dropped has come.
+    pub fn remove(&mut self, key: &K) {
+        self.entries.remove(key);
+    }
+
     pub fn get(&self, key: &K) -> Option<&V> {
         self.entries.get(key)
     }

@@ -15,6 +15,7 @@ pub enum Bug {
     IgnoresDueTimes,
     WakesNobodyOnASend,
     TrimsWhatIsNeeded,
+    ThinsWhatIsNeeded,
     ServesARevokedToken,
     CancelsAPlainMessage,
 }

@@ -26,6 +26,7 @@ pub const BOUNDS: Bounds = Bounds {
     forward_letters: 4,
     due_bytes: 4 << 10,
     trim_rows: 32,
+    chunk_row_bytes: 1,
     look_ahead_messages: 64,
     ttl_slots: 4,
 };

@@ -20,6 +20,7 @@ fn every_planted_bug_is_caught() {
         IgnoresDueTimes,
         WakesNobodyOnASend,
         TrimsWhatIsNeeded,
+        ThinsWhatIsNeeded,
         ServesARevokedToken,
         CancelsAPlainMessage,
     ] {

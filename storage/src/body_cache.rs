@@ -14,7 +14,8 @@ use popq_engine::{
 
 pub struct BodyCache {
     rows: Rows,
-    slots: Mutex<Fifo<ChunkId, Arc<Slot>>>,
+    /// The key is a chunk's [`bodies_id`](Chunk::bodies_id).
+    slots: Mutex<Fifo<(ChunkId, usize), Arc<Slot>>>,
 }
 
 /// The place of one chunk's bodies in the cache.
@@ -42,7 +43,7 @@ impl BodyCache {
         for (id, bodies) in chunks::new_bodies(commit) {
             let bytes = bodies.len();
             self.slots.lock().insert(
-                id,
+                (id, bytes),
                 Arc::new(Slot { read: Ok(Some(bodies)).into(), ..Default::default() }),
                 bytes,
             );
@@ -52,11 +53,11 @@ impl BodyCache {
     /// Gives a slot for each of the chunks, whose commits must be confirmed.
     pub fn slots(&self, chunks: &[Arc<Chunk>]) -> Vec<Arc<Slot>> {
         let mut slots = self.slots.lock();
-        let slot = |chunk: &Arc<Chunk>| match slots.get(&chunk.id) {
+        let slot = |chunk: &Arc<Chunk>| match slots.get(&chunk.bodies_id()) {
             Some(slot) if !matches!(slot.read.get(), Some(Err(_))) => slot.clone(),
             _ => {
                 let slot = Arc::<Slot>::default();
-                slots.insert(chunk.id, slot.clone(), chunk.bodies_bytes());
+                slots.insert(chunk.bodies_id(), slot.clone(), chunk.bodies_bytes());
                 slot
             }
         };

@@ -41,6 +41,8 @@ pub struct Checkpoint {
     first_offsets: Vec<(PartitionId, u64)>,
     /// Whether each partition's entries are in order of offset, as they are unless some were redriven.
     is_in_order: bool,
+    /// Whether a receipt of the pop has come back, which shows that its bodies have been read.
+    is_delivered: bool,
 }
 
 impl Lease {
@@ -74,7 +76,8 @@ impl Checkpoint {
         }
         let first_offsets = offsets.iter().map(|&(partition, least, _)| (partition, least)).collect();
         let count = held.iter().map(|lease| lease.range.count as u16).sum();
-        Self { client, defers_death, size, held: count, entries: held.into(), first_offsets, is_in_order }
+        let (entries, is_delivered) = (held.into(), count < size);
+        Self { client, defers_death, size, held: count, entries, first_offsets, is_in_order, is_delivered }
     }
 
     pub fn client(&self) -> &Arc<str> {
@@ -83,6 +86,10 @@ impl Checkpoint {
 
     pub fn defers_death(&self) -> bool {
         self.defers_death
+    }
+
+    pub fn is_delivered(&self) -> bool {
+        self.is_delivered
     }
 
     pub fn size(&self) -> u16 {
@@ -169,6 +176,7 @@ impl Checkpoint {
     /// Gives a lease an entry of its own, and says which.
     fn isolate(&mut self, index: u16) -> Option<usize> {
         let mut at = self.position(index)?;
+        self.is_delivered = true;
         if let before @ 1.. = index - self.entries[at].index {
             self.split(at, before);
             at += 1;

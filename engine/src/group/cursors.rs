@@ -11,8 +11,9 @@ use std::{
 };
 
 use super::look_ahead::LookAhead;
+use crate::queues::CursorTarget;
 use crate::rows::{
-    GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError,
+    GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError, gaps,
     meta::{self, CursorRow, PastSeek, UncountedSeek},
     waiting::{self, Redrive, Wait, WaitReason},
 };
@@ -49,6 +50,10 @@ pub struct SeekPlan {
     pub to: u64,
     /// The unfinished messages before `to` that have no row to be counted by.
     pub passed: [Range<u64>; 2],
+    /// How many offsets from `to` on lie in gaps.
+    pub in_gaps: u64,
+    /// How many of the `passed` offsets lie in gaps.
+    pub passed_in_gaps: u64,
 }
 
 impl Cursor {
@@ -115,12 +120,23 @@ impl Cursors {
 
     /// How many messages a pop could examine in a partition that ends at `end`.
     pub fn ready(&self, partition: PartitionId, end: u64) -> u64 {
-        let ready = |Cursor { row, .. }: &Cursor| end - row.offset + row.returned + row.redriven;
+        let ready = |Cursor { row, .. }: &Cursor| {
+            (end - row.offset).saturating_sub(row.in_gaps) + row.returned + row.redriven
+        };
         self.by_partition.get(&partition).map_or(end, ready)
     }
 
-    /// Reads the first returned and redriven messages into memory, from where they can be taken.
-    pub fn prefetch(&mut self, rows: &Rows, partition: PartitionId) -> Result<(), StoreError> {
+    /// Reads the first returned and redriven messages into memory, and moves the cursor past a gap, so that the
+    /// first messages of a partition that ends at `end` can be taken.
+    pub fn prefetch(&mut self, rows: &Rows, partition: PartitionId, end: u64) -> Result<(), StoreError> {
+        let (from, (next, has_more_gaps)) = (self.offset(partition), self.unexamined(rows, partition, end)?);
+        let in_gaps = self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.in_gaps);
+        // With no gap ahead none is counted, even if a gap's row has been lost.
+        if next.start > from || (!has_more_gaps && in_gaps > 0) {
+            let in_gaps = if has_more_gaps { in_gaps.saturating_sub(next.start - from) } else { 0 };
+            let row = &mut self.edit(partition).row;
+            (row.offset, row.in_gaps) = (next.start, in_gaps);
+        }
         if let Some(cursor) = self.by_partition.get_mut(&partition) {
             cursor.redriven.first(rows)?;
             if cursor.row.returned > 0 {
@@ -143,13 +159,28 @@ impl Cursors {
                 || StoreError::Damaged(format!("{} returned messages have no rows", cursor.row.returned));
             return cursor.returned.peek(rows)?.ok_or_else(missing).map(Some);
         }
-        let offset = cursor.map_or(0, |cursor| cursor.row.offset);
+        let (Range { start: offset, end }, _) = self.unexamined(rows, partition, end)?;
         let count = u32::try_from(end - offset).unwrap_or(u32::MAX);
         Ok((count > 0).then_some(OffsetRange {
             attempt: 1,
             is_fresh: true,
             ..OffsetRange::new(partition, offset, count)
         }))
+    }
+
+    /// Gives the first offsets that the group has not examined, from after any gap up to the next.
+    /// It also says whether a gap may follow them.
+    fn unexamined(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        end: u64,
+    ) -> Result<(Range<u64>, bool), StoreError> {
+        let offsets = self.offset(partition)..end;
+        match self.by_partition.get(&partition).is_some_and(|cursor| cursor.row.in_gaps > 0) {
+            true => gaps::first_stretch(rows, self.group.topic, partition, offsets),
+            false => Ok((offsets, false)),
+        }
     }
 
     /// Removes the first `count` messages of what [`first`](Self::first) has given since a [prefetch](Self::prefetch).
@@ -266,6 +297,38 @@ impl Cursors {
         }
     }
 
+    /// Gives those of the examined `offsets` that are returned, retrying, parked or redriven.
+    pub fn waiting_in(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        offsets: Range<u64>,
+    ) -> Result<Vec<u64>, StoreError> {
+        let (Some(cursor), mut found) = (self.by_partition.get(&partition), Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        if let Some(from) = cursor.waits_from.get().filter(|&from| from < offsets.end) {
+            rows.for_each(
+                waiting::waits_in(self.group, partition, from.max(offsets.start)..offsets.end),
+                |key, _| {
+                    found.push(key.number());
+                    Ok(())
+                },
+            )?;
+        }
+        if cursor.row.returned > 0 {
+            let clipped = |range: OffsetRange| range.offset.max(offsets.start)..range.end().min(offsets.end);
+            rows.for_each(waiting::returned_in(self.group, partition, offsets.clone()), |_, range| {
+                found.extend(clipped(range));
+                Ok(())
+            })?;
+            let straddling =
+                rows.first(waiting::returned_in(self.group, partition, offsets.end..u64::MAX))?;
+            found.extend(straddling.into_iter().flat_map(clipped));
+        }
+        Ok(found)
+    }
+
     /// Gives the offset of the partition's first message that is not finished, leases aside.
     pub fn first_unfinished(&self, rows: &Rows, partition: PartitionId) -> Result<u64, StoreError> {
         let Some(cursor) = self.by_partition.get(&partition) else { return Ok(0) };
@@ -319,11 +382,13 @@ impl Cursors {
         partition: PartitionId,
         unfinished: u64,
         partition_start: u64,
-        to: u64,
+        CursorTarget { offset: to, in_gaps }: CursorTarget,
     ) -> Result<SeekPlan, StoreError> {
         let straddling = self.returned_with(rows, OffsetRange::new(partition, to, 1))?;
         let passed = [self.offset(partition).min(to)..to, straddling.map_or(to, |range| range.offset)..to];
-        Ok(SeekPlan { partition, unfinished, partition_start, to, passed })
+        let in_gaps_before = self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.in_gaps);
+        let passed_in_gaps = in_gaps_before.saturating_sub(in_gaps);
+        Ok(SeekPlan { partition, unfinished, partition_start, to, passed, in_gaps, passed_in_gaps })
     }
 
     /// Deletes the rows of the returned and waiting messages from the new offset on. There may be
@@ -331,7 +396,7 @@ impl Cursors {
     pub fn seek(
         &mut self,
         rows: &mut Rows,
-        SeekPlan { partition, unfinished, partition_start, to, .. }: SeekPlan,
+        SeekPlan { partition, unfinished, partition_start, to, in_gaps, .. }: SeekPlan,
     ) {
         let has_rows = |cursor: &Cursor| cursor.row.returned > 0 || cursor.waits_from.get().is_some();
         let has_rows = self.by_partition.get(&partition).is_some_and(has_rows);
@@ -339,15 +404,20 @@ impl Cursors {
             rows.delete_range(waiting::returned_in(self.group, partition, to..u64::MAX));
             rows.delete_range(waiting::waits_in(self.group, partition, to..u64::MAX));
         }
-        self.move_to(partition, unfinished, to);
+        self.move_to(partition, unfinished, CursorTarget { offset: to, in_gaps });
         if has_rows && unfinished < to {
             self.edit(partition).row.uncounted = Some(UncountedSeek::new(partition_start, to));
             self.uncounted.insert(partition);
         }
     }
 
-    /// Puts the cursor at `to`, with nothing returned or waiting.
-    pub fn move_to(&mut self, partition: PartitionId, unfinished: u64, to: u64) {
+    /// Puts the cursor at the target, with nothing returned or waiting.
+    pub fn move_to(
+        &mut self,
+        partition: PartitionId,
+        unfinished: u64,
+        CursorTarget { offset: to, in_gaps }: CursorTarget,
+    ) {
         self.tallied.remove(&partition);
         let cursor = self.edit(partition);
         let mut seeks = std::mem::take(&mut cursor.row.seeks);
@@ -355,7 +425,10 @@ impl Cursors {
         seeks.iter_mut().for_each(|seek| seek.to = seek.to.min(to));
         seeks.retain(|seek| seek.unfinished < seek.to);
         seeks.drain(..seeks.len().saturating_sub(SEEKS_KEPT));
-        *cursor = Cursor { row: CursorRow { offset: to, seeks, ..Default::default() }, ..Default::default() };
+        *cursor = Cursor {
+            row: CursorRow { offset: to, seeks, in_gaps, ..Default::default() },
+            ..Default::default()
+        };
     }
 
     pub fn seek_over(&self, place: OffsetRange) -> Option<&PastSeek> {

@@ -201,6 +201,40 @@ impl DeadLetters {
         Ok((copies, removed.len()))
     }
 
+    /// Gives those of the offsets whose messages are letters.
+    pub fn within(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        offsets: Range<u64>,
+    ) -> Result<Vec<u64>, StoreError> {
+        let mut found = Vec::new();
+        if self.count > 0 {
+            rows.for_each(dead::letters_at(self.group, partition, offsets), |key, ()| {
+                found.push(key.number());
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Of the chunk's messages only those that are `kept` stay. Forgets what became of the others' letters, and says
+    /// how many rows that deleted.
+    pub fn forget_thinned(
+        &self,
+        rows: &mut Rows,
+        chunk: &Chunk,
+        kept: &[Range<u64>],
+    ) -> Result<usize, StoreError> {
+        let (partition, most) =
+            (chunk.id.partition, if self.has_removed_any { chunk.offsets().count() } else { 0 });
+        let mut removed =
+            rows.scan_numbers(dead::removed_in(self.group, partition, chunk.offsets()), most)?;
+        removed.retain(|offset| !kept.iter().any(|offsets| offsets.contains(offset)));
+        removed.iter().for_each(|&offset| rows.delete(dead::removed(self.group, partition, offset)));
+        Ok(removed.len())
+    }
+
     fn copy_letters(&self, rows: &mut Rows, chunk: &Chunk) -> Result<usize, StoreError> {
         let (partition, offsets) = (chunk.id.partition, chunk.offsets());
         let letters =

@@ -143,6 +143,11 @@ impl History {
         }
     }
 
+    /// Of the offsets that a seek has just passed over, this many lie in gaps, and so were no messages.
+    pub fn uncount_gaps(&mut self, count: u64) {
+        self.skipped = self.skipped.saturating_sub(count);
+    }
+
     /// Of the messages that a seek has just passed over, this many were shown as expired before, and stay so.
     pub fn recount_as_expired(&mut self, count: u64) {
         (self.skipped, self.expired) = (self.skipped.saturating_sub(count), self.expired + count);
@@ -187,6 +192,21 @@ impl History {
         if self.has_skips() {
             rows.delete(dead::skips(self.group, chunk));
         }
+    }
+
+    /// The stretches of the chunk that are `kept` have become chunks of their own, and what is noted goes with them.
+    pub fn split_skips(&self, rows: &mut Rows, chunk: &Chunk, kept: &[Range<u64>]) -> Result<(), StoreError> {
+        let key = dead::skips(self.group, chunk.id);
+        let Some(row) = self.has_skips().then(|| rows.get(&key)).transpose()?.flatten() else {
+            return Ok(());
+        };
+        rows.delete(key);
+        for offsets in kept {
+            let reasons = row.reasons.iter().skip((offsets.start - chunk.offsets().start) as usize);
+            let reasons = Vec::from_iter(reasons.take(offsets.clone().count()).copied());
+            rows.put(dead::skips(self.group, ChunkId { end: offsets.end, ..chunk.id }), &Skips { reasons });
+        }
+        Ok(())
     }
 
     fn has_skips(&self) -> bool {

@@ -1,6 +1,9 @@
 //! The leases that a group holds: its live checkpoints, and their rows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{
     checkpoint::{Checkpoint, Lease},
@@ -76,6 +79,21 @@ impl Leases {
         self.first_offsets.range(earlier).rev().find_map(|&(_, _, id)| {
             self.checkpoint(id).zip(self.of_checkpoint(id).find(|lease| has(lease.range)))
         })
+    }
+
+    /// Gives the leased ones among the offsets, each stretch with its checkpoint.
+    pub fn within(
+        &self,
+        partition: PartitionId,
+        offsets: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, &Checkpoint)> {
+        let earlier = (partition, 0, CheckpointId(0))..(partition, offsets.end, CheckpointId(0));
+        let checkpoints = self.first_offsets.range(earlier).filter_map(|&(_, _, id)| self.checkpoint(id));
+        let leases = checkpoints.flat_map(|of| of.leases().map(move |lease| (lease.range, of)));
+        leases
+            .filter(move |(range, _)| range.partition() == partition)
+            .map(move |(range, of)| (range.offset.max(offsets.start)..range.end().min(offsets.end), of))
+            .filter(|(leased, _)| !leased.is_empty())
     }
 
     /// Gives those of the places that are not leased, in one pass over the leases.

@@ -18,7 +18,12 @@ mod selection;
 mod selector;
 mod waiters;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use backlog::Backlog;
 use checkpoint::{Checkpoint, Lease};
@@ -35,7 +40,7 @@ use waiters::Waiters;
 
 use crate::{
     planted::Bug,
-    queues::{Position, Queues},
+    queues::{CursorTarget, Position, Queues},
     receipt::LeaseId,
     rows::{
         CheckpointId, GroupId, OffsetRange, PartitionId, QueueId, Rows, StoreError,
@@ -60,6 +65,15 @@ pub struct Group {
     waiters: Waiters,
     /// The counts as the store has them.
     saved_counts: GroupCounts,
+}
+
+/// The offsets, among some of one partition, whose messages must stay.
+#[derive(Default)]
+pub struct Needs {
+    /// The messages that are unfinished, or dead letters.
+    pub all: BTreeSet<u64>,
+    /// Those of them whose pops may have yet to read their bodies, so that their chunks must not change.
+    pub being_read: BTreeSet<u64>,
 }
 
 /// What a pop asks of a group.
@@ -89,17 +103,17 @@ pub struct Popped {
 
 /// Making, loading, saving and deleting a group.
 impl Group {
-    /// Makes a new group, which starts at these offsets.
+    /// Makes a new group, which starts at these targets.
     pub fn create(
         tx: &mut Transaction,
         id: GroupId,
         config: GroupConfig,
-        offsets: BTreeMap<PartitionId, u64>,
+        targets: BTreeMap<PartitionId, CursorTarget>,
     ) -> Self {
         tx.rows.put(meta::group(id), &config.settings);
         let mut group = Self::restore(tx, id, config, GroupCounts::default(), Vec::new());
-        for (partition, offset) in offsets.into_iter().filter(|&(_, offset)| offset > 0) {
-            group.backlog.cursors.move_to(partition, 0, offset);
+        for (partition, target) in targets.into_iter().filter(|(_, to)| to.offset > 0 || to.in_gaps > 0) {
+            group.backlog.cursors.move_to(partition, 0, target);
         }
         group
     }
@@ -537,14 +551,15 @@ impl Group {
         tx: &mut Transaction,
         position: Position,
     ) -> Result<(), StoreError> {
-        let (targets, mut plans) = (queues.offsets_at(tx, position)?, Vec::new());
+        let (targets, mut plans) = (queues.targets_at(tx, position)?, Vec::new());
         for (&partition, &to) in &targets {
             let (unfinished, start) =
                 (self.first_unfinished(&tx.rows, partition)?, queues.offsets(partition).start);
             plans.push(self.backlog.cursors.plan_seek(&tx.rows, partition, unfinished, start, to)?);
         }
         for Lease { range, .. } in std::mem::replace(&mut self.leases, Leases::new(self.id)).all() {
-            let (partition, to) = (range.partition(), targets.get(&range.partition()).copied().unwrap_or(0));
+            let (partition, to) =
+                (range.partition(), targets.get(&range.partition()).map_or(0, |to| to.offset));
             let passed = range.offset.min(to)..range.end().min(to);
             self.history.seek_over(queues, tx, partition, passed, queues.offsets(partition).start);
         }
@@ -552,6 +567,7 @@ impl Group {
             for passed in plan.passed.clone() {
                 self.history.seek_over(queues, tx, plan.partition, passed, plan.partition_start);
             }
+            self.history.uncount_gaps(plan.passed_in_gaps);
             // What `stats` has shown as expired stays so, unless some of it is to be counted again.
             let passed =
                 self.backlog.cursors.look_ahead(plan.partition).filter(|ahead| ahead.end() <= plan.to);
@@ -674,5 +690,48 @@ impl Group {
         let done = self.dead.outlive(rows, chunk, from)?;
         self.history.forget_chunk(rows, chunk.id);
         Ok(done)
+    }
+}
+
+/// Thinning.
+impl Group {
+    /// A number that changes whenever the group stops needing a message.
+    pub fn finished(&self) -> u64 {
+        let GroupCounts { acked, skipped, expired, damaged, deaths, dead, .. } = self.counts();
+        acked + skipped + expired + damaged + deaths.saturating_sub(dead)
+    }
+
+    /// Gives the offset before which the group can [say what it needs](Self::add_needs).
+    pub fn examined_to(&self, partition: PartitionId) -> u64 {
+        if self.is_counting_a_seek() { 0 } else { self.backlog.cursors.offset(partition) }
+    }
+
+    /// Adds those of the examined `offsets` that the group still needs, and says how many they are.
+    pub fn add_needs(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        offsets: Range<u64>,
+        needs: &mut Needs,
+    ) -> Result<usize, StoreError> {
+        let mut needed = self.backlog.cursors.waiting_in(rows, partition, offsets.clone())?;
+        needed.extend(self.dead.within(rows, partition, offsets.clone())?);
+        for (leased, checkpoint) in self.leases.within(partition, offsets) {
+            needs.being_read.extend(leased.clone().filter(|_| !checkpoint.is_delivered()));
+            needed.extend(leased);
+        }
+        needs.all.extend(&needed);
+        Ok(needed.len())
+    }
+
+    /// Of the chunk, only the stretches that are `kept` are left. Says how many of the group's rows went with the rest.
+    pub fn follow_thinning(
+        &self,
+        rows: &mut Rows,
+        chunk: &Chunk,
+        kept: &[Range<u64>],
+    ) -> Result<usize, StoreError> {
+        self.history.split_skips(rows, chunk, kept)?;
+        self.dead.forget_thinned(rows, chunk, kept)
     }
 }

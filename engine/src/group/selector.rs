@@ -183,7 +183,7 @@ impl Selector<'_> {
     }
 
     fn front(&mut self, partition: PartitionId) -> Result<Option<Front>, StoreError> {
-        self.backlog.cursors.prefetch(&self.tx.rows, partition)?;
+        self.backlog.cursors.prefetch(&self.tx.rows, partition, self.queues.offsets(partition).end)?;
         self.backlog.front(self.queues, self.tx, partition)
     }
 
@@ -328,7 +328,7 @@ impl Selector<'_> {
     /// Says whether there were any.
     fn pass_damage(&mut self, partition: PartitionId) -> Result<bool, StoreError> {
         let (queues, group, cursors) = (self.queues, self.backlog.group(), &mut self.backlog.cursors);
-        cursors.prefetch(&self.tx.rows, partition)?;
+        cursors.prefetch(&self.tx.rows, partition, self.queues.offsets(partition).end)?;
         let redriven =
             cursors.first_redriven(&self.tx.rows, partition)?.map(|redrive| (redrive.place, Some(redrive)));
         let first = cursors

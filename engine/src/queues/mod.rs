@@ -2,22 +2,27 @@
 
 pub mod clock_steps;
 mod ids;
+mod thinned;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use ids::Ids;
+pub use thinned::Thinned;
 
 use crate::{
     rows::{
-        GroupId, MessageRef, OffsetRange, PartitionId, QueueId, StoreError, TopicId,
+        GroupId, MessageRef, OffsetRange, PartitionId, QueueId, Rows, StoreError, TopicId,
         chunks::{self, Chunk, ChunkId},
-        dead, index,
+        dead, gaps, index,
         meta::{self, PartitionEnd, PartitionStart, Tally},
         open_chunk::Arrival,
         settings::TopicSettings,
     },
     transaction::Transaction,
 };
+
+/// Trimming past damage accounts for this many of the gaps within it. Any others are forgotten with the last gap.
+const MOST_GAPS_IN_DAMAGE: usize = 1024;
 
 pub struct Queues {
     topic: TopicId,
@@ -44,6 +49,14 @@ pub enum Position {
     /// The first message that became ready at or after this time. 0 is the oldest message.
     AtMs(u64),
     End,
+}
+
+/// Where a cursor is put in one partition.
+#[derive(Clone, Copy)]
+pub struct CursorTarget {
+    pub offset: u64,
+    /// How many offsets from there on lie in gaps.
+    pub in_gaps: u64,
 }
 
 /// What the queues hold.
@@ -105,7 +118,10 @@ impl Queues {
 
     /// How many messages the queues hold.
     pub fn messages(&self) -> u64 {
-        self.partitions.values().map(|(start, end)| end.offset - start.offset).sum()
+        let held = |(start, end): &(PartitionStart, PartitionEnd)| {
+            (end.offset - start.offset).saturating_sub(start.gaps.messages)
+        };
+        self.partitions.values().map(held).sum()
     }
 
     /// How many messages have ever entered the queues.
@@ -115,7 +131,10 @@ impl Queues {
 
     /// The size of the messages, as `max_bytes` counts it.
     pub fn bytes(&self) -> u64 {
-        self.partitions.values().map(|(start, end)| end.bytes.saturating_sub(start.bytes)).sum()
+        self.partitions
+            .values()
+            .map(|(start, end)| end.bytes.saturating_sub(start.bytes).saturating_sub(start.gaps.bytes))
+            .sum()
     }
 
     /// A number greater than every id that the topic has given, and no greater than any that it will.
@@ -194,21 +213,64 @@ impl Queues {
         std::mem::take(&mut self.has_new_messages)
     }
 
-    /// Removes a partition's first readable chunk, and any damage before it. Gives the bytes freed, and the
+    /// Removes a partition's first readable chunk, and any gap or damage before it. Gives the bytes freed, and the
     /// number of rows of the index that went with it.
     pub fn trim(&mut self, tx: &mut Transaction, chunk: &Chunk) -> Result<(u64, usize), StoreError> {
-        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk)?;
-        let (start, _) = self.partitions.entry(chunk.id.partition).or_default();
-        chunks::delete(&mut tx.rows, chunk.id);
-        if start.offset < chunk.offsets().start {
-            chunks::delete_up_to(&mut tx.rows, start.offset, chunk.id);
+        let (topic, partition) = (self.topic, chunk.id.partition);
+        let (start, _) = self.partitions.entry(partition).or_default();
+        let before = start.offset..chunk.offsets().start;
+        let most = if before.is_empty() || before.start >= start.gaps.end { 0 } else { MOST_GAPS_IN_DAMAGE };
+        let mut passed = gaps::after(&tx.rows, topic, partition, before.start, most.min(1))?;
+        let is_one_gap = passed.first().is_some_and(|gap| (gap.start..gap.end) == before);
+        if !is_one_gap {
+            passed = gaps::after(&tx.rows, topic, partition, before.start, most)?;
+            passed.retain(|gap| gap.end <= before.end);
         }
-        let freed = chunk.partition_bytes.saturating_sub(start.bytes);
+        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk, &[])?;
+        chunks::delete(&mut tx.rows, chunk.id);
+        if is_one_gap {
+            tx.rows.delete(gaps::gap(topic, partition, before.end));
+        } else if !before.is_empty() {
+            chunks::delete_up_to(&mut tx.rows, before.start, chunk.id);
+            tx.rows.delete_range(gaps::ending_in(topic, partition, before));
+        }
+        let gap_bytes_before = start.gaps.bytes;
+        passed.into_iter().for_each(|gap| start.gaps.remove(gap));
+        if start.gaps.end <= chunk.id.end {
+            start.gaps = Default::default();
+        }
+        let freed = chunk
+            .partition_bytes
+            .saturating_sub(start.bytes)
+            .saturating_sub(gap_bytes_before - start.gaps.bytes);
         (start.offset, start.bytes) = (chunk.id.end, chunk.partition_bytes);
         start.lost.retain(|lost| lost.end > chunk.id.end);
         tx.rows.put(meta::partition_start(self.topic, chunk.id.partition), start);
         tx.rows.note_freed(freed);
         Ok((freed, index_rows))
+    }
+
+    /// Replaces a chunk with what is left of it. Gives the bytes freed, and the number of rows of the index that went.
+    pub fn thin(
+        &mut self,
+        tx: &mut Transaction,
+        chunk: &Chunk,
+        thinned: Thinned,
+    ) -> Result<(u64, usize), StoreError> {
+        let (topic, partition) = (self.topic, chunk.id.partition);
+        let (joined, swallowed) = thinned.joined_gaps(&tx.rows, topic, partition)?;
+        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk, &thinned.kept())?;
+        chunks::delete(&mut tx.rows, chunk.id);
+        tx.chunks.forget(chunk.id);
+        tx.rows.note_freed(chunk.bodies_bytes() as u64);
+        thinned.pieces.into_iter().for_each(|piece| drop(piece.close(chunk.id, &mut tx.rows)));
+        swallowed.into_iter().for_each(|end| tx.rows.delete(gaps::gap(topic, partition, end)));
+        joined.iter().for_each(|gap| tx.rows.put(gaps::gap(topic, partition, gap.end), gap));
+
+        let (start, _) = self.partitions.entry(partition).or_default();
+        thinned.gaps.iter().for_each(|&gap| start.gaps.add(gap));
+        tx.rows.put(meta::partition_start(topic, partition), start);
+        Ok((thinned.gaps.iter().map(|gap| gap.bytes).sum(), index_rows))
     }
 
     /// Stores the tally that a topic without groups keeps for a partition.
@@ -284,6 +346,24 @@ impl Queues {
         Ok(None)
     }
 
+    /// Counts the offsets of the partition from `offset` on that lie in gaps. Unless that is all of them or none, it
+    /// reads each of those gaps.
+    fn in_gaps_from(&self, rows: &Rows, partition: PartitionId, offset: u64) -> Result<u64, StoreError> {
+        let Some((start, _)) = self.partitions.get(&partition).filter(|(start, _)| offset < start.gaps.end)
+        else {
+            return Ok(0);
+        };
+        if offset <= start.offset {
+            return Ok(start.gaps.messages);
+        }
+        let mut count = 0;
+        rows.for_each(gaps::ending_in(self.topic, partition, offset..u64::MAX), |_, gap| {
+            count += gap.end.saturating_sub(gap.start.max(offset));
+            Ok(())
+        })?;
+        Ok(count)
+    }
+
     /// Gives the place of the message with this id, if a partition has it.
     pub fn place_of(&self, tx: &mut Transaction, id: u64) -> Result<Option<OffsetRange>, StoreError> {
         tx.close_chunks();
@@ -302,8 +382,21 @@ impl Queues {
         Ok(None)
     }
 
+    /// Says where a cursor that is put at `position` goes in each partition.
+    pub fn targets_at(
+        &self,
+        tx: &mut Transaction,
+        position: Position,
+    ) -> Result<BTreeMap<PartitionId, CursorTarget>, StoreError> {
+        let offsets = self.offsets_at(tx, position)?.into_iter();
+        let target = |(partition, offset)| {
+            Ok((partition, CursorTarget { offset, in_gaps: self.in_gaps_from(&tx.rows, partition, offset)? }))
+        };
+        offsets.map(target).collect()
+    }
+
     /// Gives each partition's offset at `position`.
-    pub fn offsets_at(
+    fn offsets_at(
         &self,
         tx: &mut Transaction,
         position: Position,

@@ -145,11 +145,17 @@ impl Chunk {
         rows.get_raw(Family::Messages, &key)?.map(|value| Self::decode(id, &key, &value)).transpose()
     }
 
-    /// Gives `None` if the chunk has been deleted since its header was read.
+    /// Gives `None` if the chunk has been deleted or thinned since its header was read.
     pub fn read_bodies(&self, rows: &Rows) -> Result<Option<Bytes>, StoreError> {
         let key = self.id.bodies_key();
         match rows.get_raw(key.family, &key.bytes)? {
-            Some(value) => bodies::unpack(&key.bytes, &value, self.bodies_bytes()).map(Some),
+            Some(value) => {
+                bodies::unpack(&key.bytes, &value, self.bodies_bytes()).map(Some).or_else(|error| {
+                    let is_replaced =
+                        Self::get(rows, self.id)?.is_none_or(|now| now.offsets() != self.offsets());
+                    if is_replaced { Ok(None) } else { Err(error) }
+                })
+            }
             None if !rows.has(&self.id.header_key())? => Ok(None),
             None => Err(key.damaged("it is missing")),
         }
@@ -210,6 +216,17 @@ impl Chunk {
     pub fn weight(&self, offset: u64) -> usize {
         let (body, labels) = self.parts(offset);
         limits::weight(body.len(), labels.len())
+    }
+
+    /// What the message counts for in `max_bytes`.
+    pub fn size(&self, offset: u64) -> Result<u64, StoreError> {
+        let labels = self.has_labels().then(|| self.labels(offset)).transpose()?;
+        Ok(super::message::size(self.body_range(offset).len(), labels.as_ref()))
+    }
+
+    /// Names the chunk's bodies. The id alone does not, since thinning can leave it to the chunk's last messages.
+    pub fn bodies_id(&self) -> (ChunkId, usize) {
+        (self.id, self.bodies_bytes())
     }
 
     /// Where among the chunk's bodies the message's is.

@@ -19,6 +19,9 @@ use super::{
 /// The number of the index of keys.
 pub const KEYS: u64 = 0;
 
+/// Writing this many entries of a commit's row again is about as much work as deleting a row.
+const ENTRIES_PER_ROW: usize = 16;
+
 /// The chunks that one commit added to a topic.
 #[derive(Clone, Message)]
 pub struct CommitChunks {
@@ -136,10 +139,29 @@ pub fn clock_steps_from(topic: TopicId, sequence: u64) -> KeyRange<()> {
     table(topic, 4).numbered(sequence..u64::MAX)
 }
 
-/// Deletes all rows that lead to the chunk, and says how many those were.
-pub fn remove_chunk(rows: &mut Rows, settings: &TopicSettings, chunk: &Chunk) -> Result<usize, StoreError> {
+impl IndexedChunk {
+    /// The entry for some or all of the offsets of a chunk.
+    pub fn of(chunk: &Chunk, offsets: Range<u64>) -> Self {
+        Self {
+            range: OffsetRange::new(chunk.id.partition, offsets.start, (offsets.end - offsets.start) as u32),
+            first_sequence: chunk.entry(offsets.start).sequence,
+            last_sequence: chunk.entry(offsets.end - 1).sequence,
+        }
+    }
+}
+
+/// Deletes the rows that lead to the chunk's messages, and says about how many rows of work that was. The stretches that are `kept`
+/// become chunks of their own, and keep their rows.
+pub fn remove_chunk(
+    rows: &mut Rows,
+    settings: &TopicSettings,
+    chunk: &Chunk,
+    kept: &[Range<u64>],
+) -> Result<usize, StoreError> {
     let (topic, mut indexed, mut origins) = (chunk.id.topic, Vec::new(), Vec::new());
-    for offset in chunk.offsets().filter(|_| chunk.has_labels()) {
+    let is_kept =
+        |offset| kept.get(kept.partition_point(|of| of.end <= offset)).is_some_and(|of| of.contains(&offset));
+    for offset in chunk.offsets().filter(|&offset| chunk.has_labels() && !is_kept(offset)) {
         indexed.extend(entries(topic, settings, &chunk.labels(offset)?, chunk.entry(offset).sequence));
         origins.extend(chunk.delivery_labels(offset)?.origin.map(|origin| enqueued(topic, origin.id)));
     }
@@ -148,15 +170,17 @@ pub fn remove_chunk(rows: &mut Rows, settings: &TopicSettings, chunk: &Chunk) ->
         Err(StoreError::Damaged(_)) => None,
         read => read?,
     };
+    let rewritten = commit.as_ref().map_or(0, |(_, commit)| commit.chunks.len() / ENTRIES_PER_ROW);
     if let Some((last_sequence, mut commit)) = commit {
         let id = (chunk.id.partition, chunk.id.end);
         commit.chunks.retain(|other| (other.range.partition(), other.range.end()) != id);
+        commit.chunks.extend(kept.iter().map(|offsets| IndexedChunk::of(chunk, offsets.clone())));
         match commit.chunks.len() {
             0 => rows.delete(commit_chunks(topic, last_sequence)),
             _ => rows.put(commit_chunks(topic, last_sequence), &commit),
         }
     }
-    let count = 1 + indexed.len() + origins.len();
+    let count = 1 + rewritten + indexed.len() + origins.len();
     indexed.into_iter().for_each(|key| rows.delete(key));
     origins.into_iter().for_each(|key| rows.delete(key));
     Ok(count)

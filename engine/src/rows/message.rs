@@ -89,12 +89,7 @@ impl<'a> MessageRef<'a> {
 
     /// What the message counts for in `max_bytes`: about its size on disk, before compression.
     pub fn size(&self) -> u64 {
-        let label_bytes = |labels: &Labels| {
-            let texts = [&labels.key, &labels.tag, &labels.dedup_id].into_iter().flatten();
-            let properties = labels.properties.iter().flat_map(|(name, value)| [name, value]);
-            texts.chain(properties).map(String::len).sum()
-        };
-        (self.body.len() + self.labels.map_or(0, label_bytes) + 8) as u64
+        size(self.body.len(), self.labels)
     }
 
     /// The message shares the memory of its body with this.
@@ -106,4 +101,13 @@ impl<'a> MessageRef<'a> {
             labels: self.labels.cloned().unwrap_or_default(),
         }
     }
+}
+
+pub(super) fn size(body_bytes: usize, labels: Option<&Labels>) -> u64 {
+    let label_bytes = |labels: &Labels| {
+        let texts = [&labels.key, &labels.tag, &labels.dedup_id].into_iter().flatten();
+        let properties = labels.properties.iter().flat_map(|(name, value)| [name, value]);
+        texts.chain(properties).map(String::len).sum()
+    };
+    (body_bytes + labels.map_or(0, label_bytes) + 8) as u64
 }

@@ -76,6 +76,8 @@ pub struct PartitionStart {
     /// A partition has a tally of its own only while its topic has no group.
     #[prost(message, optional, tag = "4")]
     pub tally: Option<Tally>,
+    #[prost(message, required, tag = "5")]
+    pub gaps: super::gaps::GapTotals,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -190,6 +192,9 @@ pub struct CursorRow {
     pub tally: Option<Tally>,
     #[prost(message, optional, tag = "6")]
     pub uncounted: Option<UncountedSeek>,
+    /// How many offsets from `offset` on lie in gaps. Only a group that was put before a gap has any.
+    #[prost(uint64, tag = "7")]
+    pub in_gaps: u64,
 }
 
 #[derive(Clone, Copy, Message)]

@@ -14,6 +14,7 @@ pub mod deletion;
 mod error;
 pub mod expiring;
 mod family;
+pub mod gaps;
 mod ids;
 pub mod index;
 mod key;

@@ -128,10 +128,10 @@ impl Groups {
                 need(partition, (group.first_unfinished(rows, partition)?, id));
             }
         }
-        let has_gaps = |group: &&Group| group.begun_partitions().len() < queues.partition_count();
-        let with_gaps = Vec::from_iter(self.by_id.values().filter(has_gaps));
+        let lacks_cursors = |group: &&Group| group.begun_partitions().len() < queues.partition_count();
+        let lacking = Vec::from_iter(self.by_id.values().filter(lacks_cursors));
         for (partition, _) in queues.partitions(None) {
-            if let Some(group) = with_gaps.iter().find(|group| !group.has_begun(partition)) {
+            if let Some(group) = lacking.iter().find(|group| !group.has_begun(partition)) {
                 need(partition, (0, group.id()));
             }
         }
@@ -144,7 +144,14 @@ impl Groups {
         let unfinished =
             needed.into_iter().filter(|&(partition, (offset, _))| offset < queues.offsets(partition).end);
         let sequences = unfinished.filter_map(|(partition, (offset, group))| {
-            let chunk = queues.chunk_for(tx, group, OffsetRange::new(partition, offset, 1)).ok()?;
+            let place = OffsetRange::new(partition, offset, 1);
+            let (offset, chunk) = match queues.has_trimmed(place) {
+                true => (offset, queues.chunk_for(tx, group, place).ok()?),
+                // The group's cursor may rest on a gap.
+                false => {
+                    queues.first_readable(tx, partition, offset..queues.offsets(partition).end).ok()??
+                }
+            };
             Some((chunk.entry(offset).sequence, group))
         });
         sequences.min().map(|(_, group)| group)

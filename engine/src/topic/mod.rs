@@ -4,6 +4,7 @@ mod batch;
 mod deferred;
 mod groups;
 mod retention;
+mod thinning;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -13,6 +14,7 @@ pub use deferred::{Decided, Decision, LEAST_DUE_BYTES, Overdue};
 use groups::Groups;
 pub use groups::NoSuchGroup;
 pub use retention::CHUNK_ROWS;
+use thinning::{Slice, Sweep};
 
 use crate::{
     filter::Filter,
@@ -35,6 +37,9 @@ pub struct Topic {
     groups: Groups,
     /// While the topic has no group, it counts its expired messages itself.
     look_aheads: BTreeMap<PartitionId, LookAhead>,
+    sweep: Sweep,
+    /// The room that a send has asked for, and that is still being made.
+    wanted_bytes: u64,
 }
 
 /// The dedup ids of one request, each with the id of the message that has it.
@@ -62,7 +67,14 @@ impl Topic {
         tx.rows.put(meta::topic(id), &settings);
         let (queues, deferred) =
             (Queues::new(id, settings, BTreeMap::new()), Deferred::restore(tx, id, None));
-        Self { queues, deferred, groups: Groups::default(), look_aheads: BTreeMap::new() }
+        Self {
+            queues,
+            deferred,
+            groups: Groups::default(),
+            look_aheads: BTreeMap::new(),
+            sweep: Sweep::default(),
+            wanted_bytes: 0,
+        }
     }
 
     pub fn restore(tx: &mut Transaction, id: TopicId, stored: StoredTopic) -> Result<Self, StoreError> {
@@ -74,6 +86,8 @@ impl Topic {
             queues: Queues::new(id, stored.settings, stored.partitions),
             deferred: Deferred::restore(tx, id, stored.deferred),
             groups: Groups::default(),
+            sweep: Sweep::default(),
+            wanted_bytes: 0,
         };
         for (id, StoredGroup { settings, counts, cursors }) in stored.groups {
             let filter = Filter::of(&settings).map_err(|fault| meta::group(id).damaged(fault))?;
@@ -165,8 +179,9 @@ impl Topic {
     pub fn without_groups(&self, tx: &mut Transaction) -> (u64, Option<u64>) {
         let oldest = self.queues.partitions(None).filter_map(|(partition, end)| {
             let from = self.look_aheads.get(&partition).map_or(0, LookAhead::deliverable_from);
-            let first = Some(self.queues.offsets(partition).start.max(from)).filter(|&first| first < end)?;
-            Some(self.queues.chunk(tx, OffsetRange::new(partition, first, 1)).ok()?.entry(first).ready_at_ms)
+            let from = self.queues.offsets(partition).start.max(from);
+            let (first, chunk) = self.queues.first_readable(tx, partition, from..end).ok()??;
+            Some(chunk.entry(first).ready_at_ms)
         });
         (self.look_aheads.values().map(LookAhead::expired).sum(), oldest.min())
     }
@@ -223,9 +238,9 @@ impl Topic {
         config: GroupConfig,
         from: Position,
     ) -> Result<(), StoreError> {
-        let offsets = self.queues.offsets_at(tx, from)?;
+        let targets = self.queues.targets_at(tx, from)?;
         let id = GroupId { topic: self.id(), number: tx.take_number() };
-        let group = Group::create(tx, id, config, offsets);
+        let group = Group::create(tx, id, config, targets);
         self.groups.insert(tx, group);
         for partition in std::mem::take(&mut self.look_aheads).into_keys() {
             self.queues.set_tally(tx, partition, None);
@@ -236,6 +251,7 @@ impl Topic {
     pub fn delete_group(&mut self, tx: &mut Transaction, name: &str) -> Result<(), NoSuchGroup> {
         let id = self.group(name)?.id();
         self.groups.remove(id).into_iter().for_each(|group| group.delete(tx));
+        self.sweep = Sweep::default();
         let settings = TopicSettings { has_lost_a_group: true, ..self.settings().clone() };
         self.queues.configure(tx, settings);
         tx.deadlines.no_later_than(Task::LookAhead, self.id(), tx.now.tick);
@@ -248,13 +264,15 @@ impl Topic {
     /// Trims finished messages, if the topic needs that to take `bytes` more.
     pub fn make_room(&mut self, tx: &mut Transaction, bytes: u64) -> Result<Room, StoreError> {
         let (excess, max_bytes, mut effort) = (self.excess_bytes(bytes), self.settings().max_bytes, 0);
+        let mut is_making_room = false;
         if excess > 0 && bytes <= max_bytes {
             // This frees more than is needed, so that the next sends find room at once.
-            retention::trim(&mut self.queues, &mut self.groups, tx, excess + max_bytes / 16, &mut effort)?;
+            self.wanted_bytes = excess + max_bytes / 16;
+            is_making_room = self.free(tx, self.wanted_bytes, &mut effort)?;
         }
         Ok(match self.excess_bytes(bytes) {
             0 => Room::Enough,
-            _ if effort >= tx.bounds.trim_rows => Room::BeingMade,
+            _ if is_making_room => Room::BeingMade,
             _ => Room::Lacking,
         })
     }
@@ -294,6 +312,26 @@ impl Topic {
             }
         }
         Sent { first_id, duplicates }
+    }
+
+    /// Does a slice of freeing finished messages: those past the retention, and others until it has the `wanted` bytes.
+    /// Says whether it ran out of effort while it was gaining room.
+    fn free(&mut self, tx: &mut Transaction, wanted: u64, effort: &mut usize) -> Result<bool, StoreError> {
+        let (queues, most, effort_before) = (&mut self.queues, tx.bounds.trim_rows, *effort);
+        let trimmed = retention::trim(queues, &mut self.groups, tx, wanted, effort)?;
+        self.wanted_bytes = self.wanted_bytes.saturating_sub(trimmed);
+        if *effort >= most && *effort > effort_before {
+            return Ok(true);
+        }
+        let wanted = wanted.saturating_sub(trimmed);
+        let thinned = self.sweep.run(Slice { queues, groups: &self.groups, tx, wanted, effort })?;
+        // A sweep may pass many unfinished messages before it finds one to free, so no send waits for that.
+        let goes_on = self.sweep.is_cut_short();
+        self.wanted_bytes = if goes_on { self.wanted_bytes.saturating_sub(thinned) } else { 0 };
+        if goes_on {
+            tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick);
+        }
+        Ok(goes_on && thinned > 0)
     }
 
     /// How far the topic would be past `max_bytes` with `more`.
@@ -346,12 +384,12 @@ impl Topic {
 impl Topic {
     /// Trims what is past the retention, and what `max_bytes` or the disk has no room for.
     pub fn trim(&mut self, tx: &mut Transaction, effort: &mut usize) -> Result<(), StoreError> {
-        let wanted = self.excess_bytes(0).max(tx.space.shed_bytes);
-        let freed = retention::trim(&mut self.queues, &mut self.groups, tx, wanted, effort);
+        let wanted = self.excess_bytes(0).max(tx.space.shed_bytes).max(self.wanted_bytes);
+        let has_more = self.free(tx, wanted, effort);
         if self.queues.messages() > 0 {
             self.trim_later(tx);
         }
-        if freed? > 0 && *effort >= tx.bounds.trim_rows {
+        if has_more? {
             tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick);
         }
         clock_steps::remove_trimmed(&mut tx.rows, self.id())

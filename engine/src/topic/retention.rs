@@ -1,7 +1,8 @@
 //! Trimming a topic's partitions.
 //!
 //! A partition is trimmed from its start, a chunk at a time, up to the first message that any group has not
-//! finished. A dead letter holds nothing up: its group gets a copy of that one message.
+//! finished. A dead letter holds nothing up: its group gets a copy of that one message. What is finished
+//! beyond there is left to `thinning`.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +15,8 @@ use crate::{
     transaction::Transaction,
 };
 
-/// The most bytes of dead letters that one slice copies.
-const SLICE_BYTES: usize = 4 << 20;
+/// About the most bytes of messages that one slice copies.
+pub const SLICE_BYTES: usize = 4 << 20;
 /// Reading one header, or trimming one chunk, counts for this many rows of effort.
 pub const CHUNK_ROWS: usize = 8;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     fifo::Fifo,
     rows::{
-        MessageRef, OffsetRange, PartitionId, Rows, StoreError, TopicId,
+        MessageRef, PartitionId, Rows, StoreError, TopicId,
         chunks::{self, Chunk, ChunkId},
         index::{self, CommitChunks, IndexedChunk},
         meta::{self, PartitionEnd},
@@ -75,6 +75,11 @@ impl OpenChunks {
         Ok(found)
     }
 
+    /// Drops the header of a chunk that has been thinned.
+    pub fn forget(&mut self, id: ChunkId) {
+        self.headers.remove(&id);
+    }
+
     /// Turns all open chunks into rows, and puts them in the index.
     pub(super) fn close_all(&mut self, rows: &mut Rows) {
         while let Some(&partition) = self.open.keys().next() {
@@ -91,13 +96,9 @@ impl OpenChunks {
         self.bytes -= open.bytes();
         rows.put(meta::partition_end(topic, partition), &open.partition_end());
         let chunk = open.close(ChunkId::new(topic, partition, 0), rows);
-        let (offsets, added) = (chunk.offsets(), self.unindexed.entry(topic).or_default());
+        let added = self.unindexed.entry(topic).or_default();
         added.last_ms = added.last_ms.max(chunk.last_entry().ready_at_ms);
-        added.chunks.push(IndexedChunk {
-            range: OffsetRange::new(partition, offsets.start, (offsets.end - offsets.start) as u32),
-            first_sequence: chunk.entry(offsets.start).sequence,
-            last_sequence: chunk.last_entry().sequence,
-        });
+        added.chunks.push(IndexedChunk::of(&chunk, chunk.offsets()));
         self.cache(Arc::new(chunk));
     }
 

@@ -93,9 +93,11 @@ impl View<'_> {
             let (least, most) = self.rank(delivery.id);
             // It may have been freed in the middle of the pop: when a message of its key was dropped,
             // or got in line again after a change of `per_key`.
+            // One gets in line again if either of the two is from before that change.
             let freed = || {
+                let is_unordered = |id| group.unacked[&id].unordered;
                 self.same_key(delivery.id)
-                    .any(|other| self.may_be_gone(other) || group.unacked[&other].unordered)
+                    .any(|other| self.may_be_gone(other) || is_unordered(other) || is_unordered(delivery.id))
             };
             assert!(reached < most || freed(), "message {} is out of order", delivery.id);
             reached = reached.max(least);

@@ -20,6 +20,7 @@ mod queues;
 mod repeats;
 mod replay;
 mod retention;
+mod thinning;
 mod timers;
 mod transactions;
 mod waiting;

@@ -35,6 +35,9 @@ impl World {
         if self.broker.store.with(Family::Messages, |rows| rows.keys().any(|key| key[8] == 2)) {
             self.meet("a dead letter that outlives its chunk");
         }
+        if self.broker.store.with(Family::Messages, |rows| rows.keys().any(|key| key[8] == 3)) {
+            self.meet("a gap among unfinished messages");
+        }
         self.drain();
         self.met
     }

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use popq_engine::rows::{
     Committer, Family, PartitionId, RawKey, Rows, Store, StoreError, TopicId,
     chunks::{self, Chunk, ChunkId},
-    deferred, index,
+    deferred, gaps, index,
     meta::{self, CursorRow, DeferredCounts, GroupCounts, LostOffsets, StoredTopic},
     whole_family,
 };
@@ -68,10 +68,11 @@ impl Copy<'_> {
         for (&partition, (start, end)) in &topic.partitions {
             self.to.put(meta::partition_start(id, partition), start);
             self.to.put(meta::partition_end(id, partition), end);
+            self.readable(gaps::ending_in(id, partition, start.offset..end.offset).into_raw())?;
             let mut from = start.offset;
-            for gap in start.lost.iter().chain([&LostOffsets { start: end.offset, end: end.offset }]) {
-                self.chunks(id, partition, from..gap.start)?;
-                from = gap.end;
+            for lost in start.lost.iter().chain([&LostOffsets { start: end.offset, end: end.offset }]) {
+                self.chunks(id, partition, from..lost.start, start.gaps.end)?;
+                from = lost.end;
             }
         }
         Ok(())
@@ -83,15 +84,21 @@ impl Copy<'_> {
         topic: TopicId,
         partition: PartitionId,
         mut offsets: Range<u64>,
+        gaps_end: u64,
     ) -> Result<(), StoreError> {
-        while !offsets.is_empty() {
+        loop {
+            if offsets.start < gaps_end {
+                offsets.start = gaps::first_stretch(self.from, topic, partition, offsets.clone())?.0.start;
+            }
+            if offsets.is_empty() {
+                return Ok(());
+            }
             let first = Chunk::first_from(self.from, ChunkId::new(topic, partition, offsets.start + 1))?;
             let id = first.ok_or_else(chunks::missing)?.id;
             chunks::copy(self.from, &mut self.to, id)?;
             self.commit_if_large()?;
             offsets.start = id.end;
         }
-        Ok(())
     }
 
     /// Each block has two rows, so one of them is enough.
@@ -134,7 +141,7 @@ impl Copy<'_> {
             for (&partition, (start, _)) in &topic.partitions {
                 self.to.put(
                     meta::cursor(id, partition),
-                    &CursorRow { offset: start.offset, ..Default::default() },
+                    &CursorRow { offset: start.offset, in_gaps: start.gaps.messages, ..Default::default() },
                 );
             }
         }

@@ -6,6 +6,7 @@ use popq_engine::rows::{
     Family, PartitionId, Rows, Store, StoreError, TopicId, bodies,
     chunks::{self, Chunk, ChunkId},
     deferred::{self, DeferredMessage, DeferredState},
+    gaps::{self, Gap},
     meta::{Catalog, LostOffsets, PartitionEnd, PartitionStart, StoredTopic},
     whole_family,
 };
@@ -97,7 +98,16 @@ impl Survey {
         end: &mut PartitionEnd,
     ) -> Result<(), StoreError> {
         let (mut offset, mut lost) = (start.offset, Vec::<(LostOffsets, StoreError)>::new());
+        let (gaps_end, mut next_gap) = (std::mem::take(&mut start.gaps).end, None::<Gap>);
         loop {
+            if offset < gaps_end && next_gap.is_none_or(|gap| gap.end <= offset) {
+                next_gap = gaps::after(&self.rows, topic, partition, offset, 1)?.pop();
+            }
+            if let Some(gap) = next_gap.take_if(|gap| gap.start == offset) {
+                start.gaps.add(gap);
+                offset = gap.end;
+                continue;
+            }
             let (next, fault) =
                 match Chunk::first_from(&self.rows, ChunkId::new(topic, partition, offset + 1)) {
                     Ok(Some(chunk)) if chunk.offsets().start == offset => {
@@ -110,8 +120,9 @@ impl Survey {
                     }
                     _ if offset >= end.offset => break,
                     other => {
-                        let next =
-                            chunks::unreadable_until(&self.rows, topic, partition, offset..end.offset)?;
+                        let gap_start = next_gap.map(|gap| gap.start).filter(|&start| start > offset);
+                        let suspect = offset..gap_start.unwrap_or(end.offset);
+                        let next = chunks::unreadable_until(&self.rows, topic, partition, suspect)?;
                         (next.max(offset + 1), Some(other.err().unwrap_or_else(chunks::missing)))
                     }
                 };

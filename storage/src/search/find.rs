@@ -27,7 +27,7 @@ struct Page<'a> {
     messages: Vec<wire::Stored>,
     bytes: usize,
     read_bytes: usize,
-    bodies: BTreeMap<ChunkId, Option<Bytes>>,
+    bodies: BTreeMap<(ChunkId, usize), Option<Bytes>>,
 }
 
 pub fn page(
@@ -159,8 +159,9 @@ impl Page<'_> {
             // If no chunk holds the message, it has just been trimmed.
             if let Some(chunk) =
                 chunk.as_ref().filter(|chunk| holds(chunk) && self.wants_partition(place.partition()))
+                && !self.consider(chunk, place.offset)?
             {
-                self.consider(chunk, place.offset)?;
+                return Ok(Some(key.number()));
             }
         }
         Ok(None)
@@ -181,10 +182,16 @@ impl Page<'_> {
                 .filter(|of| of.last_sequence >= next && self.wants_partition(of.range.partition()))
             {
                 let id = ChunkId::new(topic, indexed.range.partition(), indexed.range.end());
-                let Some(chunk) =
-                    Chunk::get(self.rows, id).map_err(self.locate(indexed.range))?.map(Arc::new)
-                else {
-                    continue;
+                let chunk = Chunk::get(self.rows, id).map_err(self.locate(indexed.range))?.map(Arc::new);
+                let Some(chunk) = chunk.filter(|chunk| chunk.offsets() == indexed.range.offsets()) else {
+                    // If the chunk has just been thinned, the next page finds what is left of it.
+                    let listed = |of: &index::IndexedChunk| {
+                        (of.range.partition(), of.range.offsets()) == (id.partition, indexed.range.offsets())
+                    };
+                    match index::commit_reaching(self.rows, topic, next)? {
+                        Some((_, now)) if now.chunks.iter().any(listed) => continue,
+                        _ => return Ok(Some(next)),
+                    }
                 };
                 header_bytes += chunk.memory_bytes();
                 by_sequence.extend(
@@ -192,34 +199,33 @@ impl Page<'_> {
                 );
             }
             for (&sequence, (chunk, offset)) in by_sequence.range(next..sequences.end) {
-                if self.is_full() {
+                if self.is_full() || !self.consider(chunk, *offset)? {
                     return Ok(Some(sequence));
                 }
-                self.consider(chunk, *offset)?;
             }
             (next, self.read_bytes) = (last + 1, self.read_bytes + header_bytes);
         }
         Ok(None)
     }
 
-    fn consider(&mut self, chunk: &Chunk, offset: u64) -> Result<(), StoreError> {
+    /// Adds the message if it is wanted. Gives `false` if its chunk has changed meanwhile, so that it must be read again.
+    fn consider(&mut self, chunk: &Chunk, offset: u64) -> Result<bool, StoreError> {
         if !self.wants(chunk.entry(offset).ready_at_ms, &chunk.labels(offset)?) {
-            return Ok(());
+            return Ok(true);
         }
         let place = OffsetRange::new(chunk.id.partition, offset, 1);
-        if !self.bodies.contains_key(&chunk.id) {
+        if !self.bodies.contains_key(&chunk.bodies_id()) {
             let bodies = chunk.read_bodies(self.rows).map_err(self.locate(place))?;
-            self.bodies.insert(chunk.id, bodies);
+            self.bodies.insert(chunk.bodies_id(), bodies);
             self.read_bytes += chunk.bodies_bytes();
         }
-        if let Some(bodies) = &self.bodies[&chunk.id] {
-            let message = chunk.message(offset, bodies)?;
-            self.bytes += message.weight();
-            // The body is copied, so that the answer does not hold on to whole chunks.
-            let message = Message { body: message.body.to_vec().into(), ..message };
-            self.messages.push(stored::enqueued(place, chunk.origin(offset)?, message));
-        }
-        Ok(())
+        let Some(bodies) = &self.bodies[&chunk.bodies_id()] else { return Ok(false) };
+        let message = chunk.message(offset, bodies)?;
+        self.bytes += message.weight();
+        // The body is copied, so that the answer does not hold on to whole chunks.
+        let message = Message { body: message.body.to_vec().into(), ..message };
+        self.messages.push(stored::enqueued(place, chunk.origin(offset)?, message));
+        Ok(true)
     }
 
     fn is_full(&self) -> bool {

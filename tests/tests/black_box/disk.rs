@@ -47,6 +47,30 @@ async fn a_worker_whose_output_has_no_room_gives_its_job_back() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_job_that_waits_for_its_retry_keeps_only_its_own_room() -> Result<()> {
+    let (mut broker, client) = start().await?;
+    client.create_topic("t", TopicSettings::default().max_bytes(MIB)).await?;
+    let (consumer, mut waiting) = (client.consumer("t"), Vec::new());
+    // Ten times the topic's size passes through it, and a job of every tenth batch stays.
+    for round in 0..100 {
+        client.send_batch("t", random_bodies(100, 1000)).await?;
+        let mut batch = consumer.pop(100, NOW).await?;
+        if round % 10 == 0 {
+            let job = batch.remove(round);
+            job.release_after(Duration::from_secs(3600)).await?;
+            waiting.push(job.message().body().clone());
+        }
+        client.ack(batch.iter().map(popq_client::Delivery::receipt)).await?;
+    }
+    broker.restart()?;
+    client.retry_now("t", "default").await?;
+    assert_eq!(drain(&client, "t").await?, waiting);
+    broker.stop()?;
+    assert!(broker.popq().arg("verify").arg("--data").arg(broker.data()).output()?.status.success());
+    Ok(())
+}
+
 /// Runs itself again in a mount namespace of its own, where the temporary folder has 96 MiB.
 #[tokio::test]
 async fn on_a_full_disk_sends_are_refused_and_resume_and_nothing_is_lost() -> Result<()> {
