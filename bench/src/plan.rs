@@ -20,7 +20,8 @@ pub const HEADLINES: [(&str, &str); 2] = [("cycle-128B", "128 B"), ("cycle-1KiB"
 const FEW: Clients = Clients { count: 4, ..BATCHES };
 /// As ordinary programs work: each connection waits for one call before it makes the next.
 const ONE_CALL: Clients = Clients { tasks: 1, ..BATCHES };
-const HUGE: Cycle = Cycle { messages: 60_000, size: 16 << 10, clients: Clients { batch: 10, ..ONE_CALL }, ..SMALL };
+const HUGE: Cycle =
+    Cycle { messages: 60_000, size: 16 << 10, clients: Clients { batch: 10, ..ONE_CALL }, ..SMALL };
 const SINGLE: Cycle = Cycle { clients: Clients { count: 1, tasks: 64, batch: 1 }, ..SMALL };
 const LOSSY: [Side; 2] = [Side::PopqRelayed(0.01), Side::PopqRelayed(0.0)];
 
