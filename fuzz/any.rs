@@ -10,7 +10,8 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| match env::var("POPQ_FUZZ_TAR
     Ok("receipt") => fuzz::RECEIPT,
     Ok("filter") => fuzz::FILTER,
     Ok("row") => fuzz::ROW,
-    _ => panic!("POPQ_FUZZ_TARGET must be frame, receipt, filter or row"),
+    Ok("log") => fuzz::LOG,
+    _ => panic!("POPQ_FUZZ_TARGET must be frame, receipt, filter, row or log"),
 });
 
 fn write_samples() {

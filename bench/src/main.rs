@@ -23,8 +23,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Measures popq beside Redis Streams, RabbitMQ, NATS JetStream and beanstalkd. Prints a JSON line for each work.
 ///
 /// The works: one-call-*, cycle-128B, cycle-1KiB, 4-clients-*, at-once-*, single-*, send-to-handler, many-consumers, backlog,
-/// steady, loss-*, contended-keys, cluster, worker-loop, backoff, failover, timers, retention, parked, idle,
-/// bounded-*.
+/// steady, loss-*, contended-keys, cluster-*, worker-loop, backoff, failover, timers, retention, churn,
+/// nodes-*, parked, idle, bounded-*.
 /// All of them take about 45 minutes, and 15 GB of the disk that holds TMPDIR.
 #[derive(Parser)]
 #[command(name = "scripts/compare")]

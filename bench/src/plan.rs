@@ -23,6 +23,7 @@ const ONE_CALL: Clients = Clients { tasks: 1, ..BATCHES };
 const HUGE: Cycle =
     Cycle { messages: 60_000, size: 16 << 10, clients: Clients { batch: 10, ..ONE_CALL }, ..SMALL };
 const SINGLE: Cycle = Cycle { clients: Clients { count: 1, tasks: 64, batch: 1 }, ..SMALL };
+const CLUSTERS: [Side; 2] = [Side::PopqCluster, Side::RabbitMqCluster];
 const LOSSY: [Side; 2] = [Side::PopqRelayed(0.01), Side::PopqRelayed(0.0)];
 
 /// Each with popq's goals: its rate over that of the best peer that syncs, and of the best that does not.
@@ -78,10 +79,11 @@ impl Plan {
         self.beside_peers(report).await?;
         self.latency(report).await?;
         self.at_scale(report).await?;
-        let others: [(_, _, &[Side]); 3] = [
+        let others: [(_, _, &[Side]); 4] = [
             ("loss-cycle", SMALL, &LOSSY),
             ("contended-keys", Cycle { messages: 300_000, ..SMALL }, &[Side::PopqKeyed(1000), Side::Popq]),
-            ("cluster", SMALL, &[Side::PopqCluster, Side::RabbitMqCluster]),
+            ("cluster-128B", SMALL, &CLUSTERS),
+            ("cluster-1KiB", Cycle { clients: ONE_CALL, ..LARGE }, &CLUSTERS),
         ];
         for (work, cycle, sides) in others.into_iter().filter(|(work, ..)| self.has(work)) {
             report(self.on_brokers(work, sides, async |side| cycle.run(side).await).await?)?;
@@ -201,6 +203,6 @@ impl Plan {
     }
 }
 
-fn ratio(own: &Measured, other: &Measured, figure: &str) -> (String, f64) {
+pub fn ratio(own: &Measured, other: &Measured, figure: &str) -> (String, f64) {
     (format!("{figure} of {} over {}", own.name, other.name), own.median(figure) / other.median(figure))
 }

@@ -141,15 +141,6 @@ impl Config {
         }
     }
 
-    /// The tunings of a node's store, which is not synced, and of its log, which is. They share the memory of one.
-    pub(crate) fn node_tunings(&self) -> [Tuning; 2] {
-        let (whole, log_bytes) = (self.tuning(), self.memory().memtables() / 4);
-        [
-            Tuning { sync: false, memtables_bytes: whole.memtables_bytes - log_bytes, ..whole },
-            Tuning { memtables_bytes: log_bytes, block_cache_bytes: 1 << 20, ..whole },
-        ]
-    }
-
     fn check_limits(&self) -> Result<(), Refusal> {
         limits::at_most("max_body in bytes", self.max_body_bytes, limits::MAX_BODY_BYTES)?;
         limits::at_most("revive_grace in seconds", self.revive_grace.as_secs(), MAX_REVIVE_GRACE.as_secs())?;

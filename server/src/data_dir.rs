@@ -8,24 +8,28 @@ use std::{
 
 use popq_certs::{Identity, Profile, files};
 use popq_engine::rows::{Committer, Rows, StoreError};
-use popq_storage::{Rocks, Tuning, copies};
+use popq_storage::{DiskStore, copies};
 
 use crate::error::Error;
 
-/// The version of the rows and files that this build reads and writes.
-const FORMAT: u32 = 1;
+/// The version of the rows and files that this build writes. It migrates those of earlier ones.
+pub const FORMAT: u32 = 2;
 /// Holds the version.
 const FORMAT_FILE: &str = "FORMAT";
 const IDENTITY: &str = "identity";
 const STORE: &str = "store";
-/// The log of a node of a cluster.
-const RAFT: &str = "raft";
 /// Its messages are a cluster's now.
 const HANDED_OVER: &str = "HANDED_OVER";
 /// A store that is being made. It gets its name only when it is whole.
 const DRAFT: &str = "store.new";
 
 pub type IdentityFiles = std::collections::BTreeMap<String, String>;
+
+/// The folder of a store, and the format that it has.
+pub struct StoreFolder {
+    pub path: PathBuf,
+    pub format: u32,
+}
 
 /// A data folder that no other broker can use while this exists.
 pub struct DataDir {
@@ -66,53 +70,48 @@ impl DataDir {
         &self.path
     }
 
-    pub fn raft_log(&self) -> PathBuf {
-        self.path.join(RAFT)
+    pub fn store_path(&self) -> PathBuf {
+        self.path.join(STORE)
     }
 
     pub fn admin_profile(&self) -> PathBuf {
         self.path.join(Profile::ADMIN_FILE)
     }
 
-    /// Makes the store on the first start only. One that has gone missing is not made again.
-    pub fn open_store(&self, tuning: Tuning) -> Result<Arc<Rocks>, Error> {
+    /// Makes an empty store, if the folder has never had one.
+    pub fn make_first_store(&self) -> Result<(), Error> {
         let exists = |name| self.path.join(name).try_exists().map_err(|cause| self.refused(cause));
         // The identity is made after the store.
-        if !exists(STORE)? && !exists(IDENTITY)? && self.format()?.is_none_or(|format| format == FORMAT) {
+        if !exists(STORE)? && !exists(IDENTITY)? && self.format()?.is_none_or(|format| format <= FORMAT) {
             self.write_format()?;
-            self.make_store(Rocks::create)?;
+            self.make_store(DiskStore::create)?;
         }
-        let is_copy = self.is_unserved_copy();
-        let store = Arc::new(Rocks::open(&self.store()?, tuning).map_err(|cause| self.failed(cause))?);
-        if is_copy {
-            hold_tokens(&store).map_err(|cause| self.failed(cause))?;
-        }
-        Ok(store)
+        Ok(())
     }
 
-    /// Whether it is a backup or a salvage on which no broker has run. This is the only sign that those of
-    /// format 1 need have: their tokens may not be marked as unconfirmed.
-    pub fn is_unserved_copy(&self) -> bool {
-        let has_served = self.admin_profile().exists() || Rocks::has_reserve(&self.path.join(STORE));
-        self.path.join(IDENTITY).exists() && !has_served && !self.raft_log().exists()
+    /// Whether no broker seems to have run on it, as on a backup, a salvage or a new node. Opening its store
+    /// can remove the sign that one has.
+    pub fn looks_unserved(&self) -> bool {
+        let has_served = self.admin_profile().exists() || DiskStore::has_reserve(&self.store_path());
+        self.path.join(IDENTITY).exists() && !has_served
     }
 
     /// The folder of the store, if it is there and this build can read it.
-    pub fn store(&self) -> Result<PathBuf, Error> {
-        let store = self.path.join(STORE);
+    pub fn store(&self) -> Result<StoreFolder, Error> {
+        let path = self.store_path();
         match self.format()? {
-            Some(FORMAT) if store.is_dir() => Ok(store),
-            Some(FORMAT) => {
+            Some(format @ 1..=FORMAT) if path.is_dir() => Ok(StoreFolder { path, format }),
+            Some(1..=FORMAT) => {
                 Err(self.refused("its `store` folder is missing; restore it, or start with an empty folder"))
             }
             Some(other) => Err(self.refused(format!(
-                "it has format {other}, and this popq reads format {FORMAT}; use a newer popq"
+                "it has format {other}, and this popq reads formats 1 to {FORMAT}; use a newer popq"
             ))),
             None => Err(self.refused(format!("it has no {FORMAT_FILE} file"))),
         }
     }
 
-    fn format(&self) -> Result<Option<u32>, Error> {
+    pub fn format(&self) -> Result<Option<u32>, Error> {
         let path = self.path.join(FORMAT_FILE);
         if !path.try_exists().map_err(|cause| self.refused(cause))? {
             return Ok(None);
@@ -139,12 +138,12 @@ impl DataDir {
 
     /// The copy has an epoch of its own, so no receipt from here means anything there. It is of no cluster,
     /// and its tokens wait to be confirmed.
-    pub fn back_up(&self, store: &Rocks, path: &Path) -> Result<(), Error> {
+    pub fn back_up(&self, store: &DiskStore, path: &Path) -> Result<(), Error> {
         Self::create(path, &self.identity_files()?)?.make_store(|folder| {
             let copy = Arc::new(store.copy(folder)?);
             let mut rows = Rows::new(copy.clone());
             copies::detach(&mut rows, rand::random())?;
-            copy.commit(&rows.seal(copy.written()))?;
+            copy.commit(&rows.seal(0))?;
             copy.close()
         })
     }
@@ -166,7 +165,7 @@ impl DataDir {
         Ok(())
     }
 
-    fn write_format(&self) -> Result<(), Error> {
+    pub fn write_format(&self) -> Result<(), Error> {
         Ok(files::write_private(&self.path.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes())?)
     }
 
@@ -189,11 +188,4 @@ impl DataDir {
     pub fn refused(&self, cause: impl ToString) -> Error {
         Error::Data { path: self.path.clone(), cause: cause.to_string() }
     }
-}
-
-/// Durably makes all tokens of a store that no engine runs on wait for an admin's confirmation.
-pub fn hold_tokens(store: &Arc<Rocks>) -> Result<(), StoreError> {
-    let mut rows = Rows::new(store.clone());
-    copies::hold_tokens(&mut rows)?;
-    store.commit(&rows.seal(store.written())).and_then(|()| store.sync_log())
 }

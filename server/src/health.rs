@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use popq_storage::{Rocks, Watch};
+use popq_storage::{DiskStore, Watch};
 
 use crate::router::Router;
 
@@ -24,11 +24,7 @@ const FAILED_FLUSH_CHECKS: u32 = 3;
 pub struct Health {
     router: Arc<Router>,
     steps: Watch,
-    stores: Vec<Watched>,
-}
-
-struct Watched {
-    store: Arc<Rocks>,
+    store: Arc<DiskStore>,
     writes: Watch,
     syncs: Watch,
     failed_flushes: Arc<AtomicU32>,
@@ -36,38 +32,33 @@ struct Watched {
 
 /// It asks RocksDB, which may wait for the disk, so it needs a thread of its own.
 pub struct Flushes {
-    store: Arc<Rocks>,
+    store: Arc<DiskStore>,
     errors: u64,
     failed: Arc<AtomicU32>,
 }
 
 impl Health {
-    pub fn new(router: Arc<Router>) -> Self {
-        Self { router, steps: Watch::default(), stores: Vec::new() }
-    }
-
-    pub fn watch(&mut self, store: Arc<Rocks>) -> Flushes {
-        let (writes, syncs, failed) = (Watch::default(), Watch::default(), Arc::<AtomicU32>::default());
-        self.stores.push(Watched { store: store.clone(), writes, syncs, failed_flushes: failed.clone() });
-        Flushes { store, errors: 0, failed }
+    pub fn new(router: Arc<Router>, store: Arc<DiskStore>) -> (Self, Flushes) {
+        let (steps, writes, syncs, failed_flushes) = Default::default();
+        let health = Self { router, steps, store: store.clone(), writes, syncs, failed_flushes };
+        let flushes = Flushes { store, errors: 0, failed: health.failed_flushes.clone() };
+        (health, flushes)
     }
 
     pub fn check(&mut self) {
         let hangs =
             |what: &str| format!("{what} has waited for the disk for over {:?}", CHECK_EVERY * HANG_CHECKS);
         let mut fault = (self.steps.look(&self.router.shard.steps) >= HANG_CHECKS).then(|| hangs("a read"));
-        for Watched { store, writes, syncs, failed_flushes } in &mut self.stores {
-            if writes.look(&store.writes).max(syncs.look(&store.syncs)) >= HANG_CHECKS {
-                fault = Some(hangs("a write"));
-            }
-            if failed_flushes.load(Relaxed) >= FAILED_FLUSH_CHECKS {
-                fault = Some("RocksDB cannot write its tables; its file LOG says why".into());
-            }
-            if let Err(error) = store.check_syncs() {
-                // Its log may be trimmed only as far as its store is durable, which only a new start makes certain.
-                self.router.node.iter().for_each(|node| node.fail(error.to_string()));
-                fault = Some(error.to_string());
-            }
+        if self.writes.look(&self.store.writes).max(self.syncs.look(&self.store.syncs)) >= HANG_CHECKS {
+            fault = Some(hangs("a write"));
+        }
+        if self.failed_flushes.load(Relaxed) >= FAILED_FLUSH_CHECKS {
+            fault = Some("RocksDB cannot write its tables; its file LOG says why".into());
+        }
+        if let Err(error) = self.store.check_syncs() {
+            // Only a new start makes certain what a node has stored.
+            self.router.node.iter().for_each(|node| node.fail(error.to_string()));
+            fault = Some(error.to_string());
         }
         self.router.node.iter().for_each(|node| node.set_disk_fault(fault.is_some()));
         if self.router.disk_fault.send_replace(fault.clone()) != fault {

@@ -26,6 +26,7 @@ mod frontend;
 mod health;
 mod listen;
 mod meters;
+mod opening;
 mod replication;
 mod router;
 mod server;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use popq_engine::{Tokens, rows::Rows};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use quinn::Endpoint;
 use tokio::runtime::Handle;
 
@@ -20,7 +20,7 @@ use crate::{
     frontend::{self, http, native},
     listen::reachable,
     meters::Meters,
-    replication::{NodeStorage, Replica},
+    replication::{OpenStore, Replica},
     router::{Router, Sessions, backups},
     shard::Shard,
     upkeep::Upkeep,
@@ -36,8 +36,7 @@ const GOODBYES: Duration = Duration::from_millis(500);
 pub struct Server {
     router: Arc<Router>,
     endpoint: Endpoint,
-    /// The broker's store, and in a cluster its log.
-    stores: Vec<Arc<Rocks>>,
+    store: Arc<DiskStore>,
     data: Arc<DataDir>,
     upkeep: Option<Upkeep>,
     addr: SocketAddr,
@@ -58,9 +57,10 @@ impl Server {
     fn open(config: &Config) -> Result<Self, Error> {
         let rules = config.rules()?;
         let data = Arc::new(DataDir::lock(&config.data)?);
-        let is_restore = data.is_unserved_copy();
-        let (store, storage) = NodeStorage::open(&data, config)?;
-        if is_restore {
+        let opened = OpenStore::of(&data, config)?;
+        opened.check_servable(&data, config)?;
+        let OpenStore { store, node: storage, is_unserved_copy } = opened;
+        if is_unserved_copy {
             tracing::warn!(
                 "this data folder is a copy, and has the admin token that it was made with; if that was replaced since, delete identity/admin.token and restart"
             );
@@ -84,8 +84,6 @@ impl Server {
         let own_addr = config.advertise.clone().or(storage.as_ref().map(|storage| storage.addr().to_owned()));
         let mut addrs = vec![own_addr.unwrap_or_else(|| reachable(addr).to_string())];
 
-        let mut stores = vec![store.clone()];
-        stores.extend(storage.as_ref().map(NodeStorage::log_store));
         let node = storage
             .map(|storage| Handle::current().block_on(storage.start(&data, &endpoint, &identity, config)))
             .transpose()?;
@@ -116,12 +114,12 @@ impl Server {
             disk_fault: Default::default(),
         });
         let mut server =
-            Self { router, endpoint, stores, data, upkeep: None, addr, http: None, unconfirmed_tokens };
+            Self { router, endpoint, store, data, upkeep: None, addr, http: None, unconfirmed_tokens };
         server.upkeep = Some(
-            Upkeep::start(&server.stores, &server.router, &identity)
+            Upkeep::start(&server.store, &server.router, &identity)
                 .map_err(|cause| server.data.refused(cause))?,
         );
-        server.http = frontend::start_http(listener, &server.router, &server.stores, &identity, config);
+        server.http = frontend::start_http(listener, &server.router, &server.store, &identity, config);
         Ok(server)
     }
 
@@ -171,9 +169,8 @@ impl Server {
         self.close_connections();
         let _ = tokio::time::timeout(GOODBYES, self.endpoint.wait_idle()).await;
         self.upkeep = None;
-        let stores = self.stores.clone();
-        let closed =
-            tokio::task::spawn_blocking(move || stores.iter().try_for_each(|store| store.close())).await;
+        let store = self.store.clone();
+        let closed = tokio::task::spawn_blocking(move || store.close()).await;
         closed.map_err(|cause| self.data.refused(cause))?.map_err(|cause| self.data.refused(cause))
     }
 

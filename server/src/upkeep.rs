@@ -12,7 +12,7 @@ use std::{
 
 use popq_certs::Identity;
 use popq_engine::rows::{Committer, StoreError};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 
 use crate::{
     health::{self, Health},
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// What was shed shows in the measure only once its commit is written.
+const SHED_EVERY: Duration = Duration::from_millis(100);
 /// Faster than any broker takes sends, so that it hears of the room again before it has used it.
 const BYTES_PER_MS: u64 = 4 << 20;
 
@@ -29,25 +31,20 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    /// The first of `stores` is the broker's.
     pub fn start(
-        stores: &[Arc<Rocks>],
+        store: &Arc<DiskStore>,
         router: &Arc<Router>,
         identity: &Arc<Identity>,
     ) -> std::io::Result<Self> {
-        let (mut health, identity) = (Health::new(router.clone()), identity.clone());
+        let (mut health, mut flushes) = Health::new(router.clone(), store.clone());
+        let (identity, cleaned) = (identity.clone(), store.clone());
         let mut running = vec![
-            repeat("popq-disk", router, measure(stores[0].clone(), router.clone()))?,
+            repeat("popq-disk", router, measure(store.clone(), router.clone()))?,
             repeat("popq-certificate", router, move || Ok(warn_of_expiry(&identity)))?,
+            repeat("popq-clean", router, move || cleaned.clean())?,
+            repeat("popq-compact", router, compact(store.clone()))?,
+            repeat("popq-flushes", router, move || Ok(flushes.check()))?,
         ];
-        for store in stores {
-            running.push(repeat("popq-reclaim", router, reclaim(store.clone()))?);
-            let mut flushes = health.watch(store.clone());
-            running.push(repeat("popq-flushes", router, move || Ok(flushes.check()))?);
-        }
-        for log in stores.iter().skip(1).map(Arc::clone) {
-            running.push(repeat("popq-disk", router, move || log.sync().map(|()| SYNC_EVERY))?);
-        }
         let check = move || {
             health.check();
             Ok(health::CHECK_EVERY)
@@ -111,11 +108,11 @@ fn repeat(
     thread::Builder::new().name(name.into()).spawn(work).map(|_| running)
 }
 
-fn measure(store: Arc<Rocks>, router: Arc<Router>) -> impl FnMut() -> Result<Duration, StoreError> {
-    let (mut synced_at, mut was_full) = (Instant::now(), false);
+fn measure(store: Arc<DiskStore>, router: Arc<Router>) -> impl FnMut() -> Result<Duration, StoreError> {
+    let (mut synced_at, mut shed_at, mut was_full) = (Instant::now(), Instant::now(), false);
     move || {
         let mut space = store.space()?;
-        if std::mem::replace(&mut was_full, space.room_bytes == 0) != was_full {
+        if std::mem::replace(&mut was_full, space.expected_room_bytes == 0) != was_full {
             tracing::warn!(
                 "{}",
                 if was_full {
@@ -125,10 +122,12 @@ fn measure(store: Arc<Rocks>, router: Arc<Router>) -> impl FnMut() -> Result<Dur
                 }
             );
         }
-        // What was shed last time shows in the measure only once its commit is written.
-        if synced_at.elapsed() < SYNC_EVERY {
+        if shed_at.elapsed() < SHED_EVERY {
             space.shed_bytes = 0;
         } else {
+            shed_at = Instant::now();
+        }
+        if synced_at.elapsed() >= SYNC_EVERY {
             store.sync()?;
             synced_at = Instant::now();
         }
@@ -138,7 +137,7 @@ fn measure(store: Arc<Rocks>, router: Arc<Router>) -> impl FnMut() -> Result<Dur
     }
 }
 
-fn reclaim(store: Arc<Rocks>) -> impl FnMut() -> Result<Duration, StoreError> {
+fn compact(store: Arc<DiskStore>) -> impl FnMut() -> Result<Duration, StoreError> {
     let (mut errors, mut compacted_all_at) = (0, None::<Instant>);
     move || {
         if std::mem::replace(&mut errors, store.background_errors()) < errors {
@@ -151,7 +150,7 @@ fn reclaim(store: Arc<Rocks>) -> impl FnMut() -> Result<Duration, StoreError> {
             store.is_short_of_space() && compacted_all_at.is_none_or(|at| at.elapsed() > COMPACT_ALL_EVERY);
         compacted_all_at = all.then_some(began).or(compacted_all_at);
         // It takes about a tenth of the time at most, unless space is short.
-        let rest = if store.reclaim(all)? {
+        let rest = if store.compact(all)? {
             (9 * began.elapsed()).min(Duration::from_secs(600))
         } else {
             Duration::ZERO

@@ -2,10 +2,15 @@
 
 use std::{path::Path, sync::Arc};
 
-use popq_engine::Engine;
-use popq_storage::{Finding, ReadOnly, Rocks, Survey};
+use popq_engine::{Engine, rows::Store};
+use popq_storage::{DiskStore, Finding, ReadOnly, Survey, format1::OldStore};
 
-use crate::{config::Config, data_dir::DataDir, error::Error};
+use crate::{
+    config::Config,
+    data_dir::{DataDir, FORMAT, StoreFolder},
+    error::Error,
+    opening::finish_migration,
+};
 
 /// What [`verify`] found.
 #[derive(Clone, Debug)]
@@ -25,10 +30,22 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     let (config, data) = (Config::new(data), DataDir::lock_existing(data)?);
     let beyond_salvage =
         |cause| data.refused(format!("{cause}; nothing can be salvaged, so restore a backup"));
-    let store = Arc::new(ReadOnly::open(&data.store()?, &config.tuning()).map_err(beyond_salvage)?);
-    let survey = Survey::of(store.clone(), store.is_consistent).map_err(beyond_salvage)?;
+    finish_migration(&data)?;
+    let (store, fault, is_consistent): (Arc<dyn Store>, _, _) = match data.store()? {
+        StoreFolder { path, format: FORMAT } => {
+            let mut store = ReadOnly::open(&path, &config.tuning()).map_err(beyond_salvage)?;
+            let (fault, is_consistent) = (store.fault.take(), store.is_consistent);
+            (Arc::new(store), fault, is_consistent)
+        }
+        StoreFolder { path, .. } => {
+            let mut store = OldStore::open(&path).map_err(beyond_salvage)?;
+            let (fault, is_consistent) = (store.fault.take(), store.is_consistent);
+            (Arc::new(store), fault, is_consistent)
+        }
+    };
+    let survey = Survey::of(store.clone(), is_consistent).map_err(beyond_salvage)?;
 
-    let mut findings: Vec<Finding> = store.fault.iter().map(|fault| fault.to_string().into()).collect();
+    let mut findings: Vec<Finding> = fault.iter().map(|fault| fault.to_string().into()).collect();
     findings.extend(survey.findings.iter().cloned());
     if findings.is_empty() {
         findings
@@ -36,8 +53,8 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     }
     if let Some(path) = salvage_to {
         DataDir::create(path, &data.identity_files()?)?.make_store(|folder| {
-            Rocks::create(folder)?;
-            let new = Arc::new(Rocks::open(folder, config.tuning())?);
+            DiskStore::create(folder)?;
+            let new = Arc::new(DiskStore::open(folder, config.tuning())?);
             survey.salvage(new.clone(), rand::random())?;
             new.close()
         })?;

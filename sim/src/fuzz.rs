@@ -16,6 +16,7 @@ use prost::Message as _;
 
 use crate::{
     calls::*,
+    fuzz_log,
     node::Sim,
     time::{ms, secs},
 };
@@ -36,6 +37,9 @@ pub const RECEIPT: Target = Target { check: check_receipt, samples: receipt_samp
 pub const FILTER: Target = Target { check: check_filter, samples: filters };
 /// A row of any content is read or reported. An input's first byte chooses the row, and the rest replaces it.
 pub const ROW: Target = Target { check: check_row, samples: row_samples };
+
+/// A damaged log is read up to the damage, which is reported.
+pub const LOG: Target = Target { check: fuzz_log::check, samples: fuzz_log::samples };
 
 fn labelled(body: &str) -> wire::Message {
     let properties = [("n".into(), "12".into()), ("s".into(), "añb".into())].into();
@@ -220,6 +224,9 @@ fn check_filter(input: &[u8]) {
     assert_eq!(broker.drain().len() as u64 + broker.stats().skipped, 2);
 }
 
+/// The families whose values have a checksum.
+const CHUNKS: [Family; 2] = [Family::Messages, Family::Bodies];
+
 fn rows_of(broker: &Sim) -> Vec<(Family, RawKey, Bytes)> {
     let of = |family| {
         broker
@@ -233,7 +240,8 @@ fn rows_of(broker: &Sim) -> Vec<(Family, RawKey, Bytes)> {
 
 fn row_samples() -> Vec<Vec<u8>> {
     let sample = |(index, (family, key, value)): (u8, (Family, RawKey, Bytes))| {
-        let value = if family == Family::Messages { bodies::verified(&key, &value).unwrap() } else { value };
+        let value =
+            if CHUNKS.contains(&family) { bodies::verified(family, &key, &value).unwrap() } else { value };
         [&[index], &value[..]].concat()
     };
     (0..).zip(rows_of(&busy_broker().0)).map(sample).collect()
@@ -244,11 +252,8 @@ fn check_row(input: &[u8]) {
     let (broker, _) = busy_broker();
     let Some((family, key, _)) = rows_of(&broker).into_iter().nth(index.into()) else { return };
     // With its checksum, or no decoder would be reached.
-    let value = if family == Family::Messages {
-        bodies::with_checksum(value.to_vec())
-    } else {
-        value.to_vec().into()
-    };
+    let value =
+        if CHUNKS.contains(&family) { bodies::with_checksum(value.to_vec()) } else { value.to_vec().into() };
     broker.store.with(family, |rows| rows.insert(key, value));
     let _ = Engine::load(broker.store.clone(), &broker.rules, 0, 0);
     if let Ok(survey) = Survey::of(broker.store.clone(), true) {
@@ -262,7 +267,7 @@ fn no_changed_sample_does_harm() {
 
     let mut random = ChaCha8Rng::seed_from_u64(0);
     for (name, Target { check, samples }) in
-        [("frame", FRAME), ("receipt", RECEIPT), ("filter", FILTER), ("row", ROW)]
+        [("frame", FRAME), ("receipt", RECEIPT), ("filter", FILTER), ("row", ROW), ("log", LOG)]
     {
         let samples = samples();
         for _ in 0..5000 {

@@ -6,6 +6,7 @@
 
 pub mod calls;
 pub mod fuzz;
+mod fuzz_log;
 #[cfg(test)]
 mod model;
 mod node;

@@ -34,6 +34,11 @@ impl MemoryStore {
         self.with(family, |rows| rows.len())
     }
 
+    /// The number of rows that chunks and gaps have.
+    pub fn chunk_rows(&self) -> usize {
+        self.count(Family::Messages) + self.count(Family::Bodies)
+    }
+
     pub fn backup(&self) -> Self {
         Self(Mutex::new(self.0.lock().clone()), 0.into())
     }

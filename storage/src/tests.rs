@@ -63,8 +63,8 @@ fn over_the_simulated_store() {
 
 #[cfg(feature = "rocksdb")]
 #[test]
-fn over_rocksdb() {
+fn over_the_store_on_disk() {
     let dir = tempfile::tempdir().unwrap();
-    crate::Rocks::create(dir.path()).unwrap();
-    reads_like_one_map(Arc::new(crate::Rocks::open(dir.path(), crate::Tuning::SMALL).unwrap()));
+    crate::DiskStore::create(dir.path()).unwrap();
+    reads_like_one_map(Arc::new(crate::DiskStore::open(dir.path(), crate::Tuning::SMALL).unwrap()));
 }

@@ -42,6 +42,11 @@ impl Broker {
         Self::prepared(binary, settings, &any_addr(), |dir| copy_folder(data, &dir.join("data")))
     }
 
+    /// Starts it on a copy of a node's data folder, at that node's address.
+    pub fn node_on_copy_of(binary: impl Into<PathBuf>, data: &Path, addr: &str) -> anyhow::Result<Self> {
+        Self::prepared(binary, "", addr, |dir| copy_folder(data, &dir.join("data")))
+    }
+
     /// `prepare` may put a `data` folder in the folder that it is given.
     pub(crate) fn prepared(
         binary: impl Into<PathBuf>,

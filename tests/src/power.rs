@@ -4,6 +4,8 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
+    ops::Range,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -15,19 +17,23 @@ use crate::{Broker, eventually};
 /// A broker's system calls since a start.
 pub struct Trace(PathBuf);
 
-/// A file that was made while it was traced. RocksDB only appends.
+/// A file that was made while it was traced. RocksDB only appends, and its files are counted in bytes.
+/// A segment has its length from the start, and is counted in writes.
 #[derive(Default)]
 struct Appended {
     written: u64,
     synced: u64,
     /// Whether its folder has been synced since.
     is_named: bool,
+    /// Where each write to a segment went.
+    blocks: Vec<Range<u64>>,
 }
 
 /// What a call makes true if it succeeds. A sync covers only what was there when it began.
 enum Effect {
     Creates,
     Writes(PathBuf),
+    WritesAt(PathBuf, u64),
     Syncs(PathBuf, u64),
     Names(Vec<PathBuf>),
     /// Two folders have changed places, so these are the files under their new names.
@@ -53,7 +59,7 @@ impl Trace {
                 "-y",
                 "-s0",
                 "-e",
-                "trace=openat,write,fsync,fdatasync,renameat2",
+                "trace=openat,write,pwrite64,fsync,fdatasync,renameat2",
             ]);
             traced.args(only.into_iter().flat_map(|file| [Path::new("-P"), file]));
             traced.arg(format!("--inject=fdatasync:{tampering}")).arg("-o").arg(&path);
@@ -81,6 +87,15 @@ impl Trace {
         let mut taken = 0;
         for (path, file) in appended(&trace.await?)? {
             let Ok(length) = path.metadata().map(|found| found.len()) else { continue };
+            if !file.blocks.is_empty() {
+                let segment = File::options().write(true).open(path)?;
+                for Range { start, end } in &file.blocks[file.synced as usize..] {
+                    let lost = (start + ((end - start) as f64 * share) as u64).min(length)..length.min(*end);
+                    segment.write_all_at(&vec![0; (lost.end - lost.start) as usize], lost.start)?;
+                    taken += lost.end - lost.start;
+                }
+                continue;
+            }
             let unsynced = length.checked_sub(file.synced);
             let unsynced =
                 unsynced.with_context(|| format!("{} is not the file that was traced", path.display()))?;
@@ -115,6 +130,10 @@ fn appended(trace: &str) -> anyhow::Result<HashMap<PathBuf, Appended>> {
                     Some(Effect::Swaps(take_swapped(&mut files, names[0], names[1])))
                 }
                 ("write", Some(_)) => Some(Effect::Writes(path)),
+                ("pwrite64", _) if path.extension().is_some_and(|ending| ending == "seg") => {
+                    let offset = arguments.split(", ").nth(3).and_then(|rest| rest.split([')', ' ']).next());
+                    Some(Effect::WritesAt(path, offset.context("no offset")?.parse()?))
+                }
                 ("fsync" | "fdatasync", Some(file)) => Some(Effect::Syncs(path, file.written)),
                 ("fsync" | "fdatasync", None) => Some(Effect::Names(
                     files.keys().filter(|file| file.parent() == Some(&path)).cloned().collect(),
@@ -130,6 +149,11 @@ fn appended(trace: &str) -> anyhow::Result<HashMap<PathBuf, Appended>> {
                 path_in(result).filter(|path| holds_rows(path)).map(|path| (path, Appended::default())),
             ),
             Some((Effect::Writes(path), bytes)) => files.get_mut(&path).context("no file")?.written += bytes,
+            Some((Effect::WritesAt(path, offset), bytes)) => {
+                let segment = files.entry(path).or_default();
+                segment.blocks.push(offset..offset + bytes);
+                segment.written += 1;
+            }
             Some((Effect::Syncs(path, bytes), _)) => files.get_mut(&path).context("no file")?.synced = bytes,
             Some((Effect::Names(paths), _)) => {
                 paths.into_iter().for_each(|path| files.entry(path).or_default().is_named = true)
@@ -162,7 +186,7 @@ fn path_in(text: &str) -> Option<PathBuf> {
 
 fn holds_rows(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("MANIFEST") || [".log", ".sst", ".blob"].iter().any(|ending| name.ends_with(ending))
+    name.starts_with("MANIFEST") || name.ends_with(".sst")
 }
 
 #[test]

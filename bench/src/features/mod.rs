@@ -4,6 +4,7 @@ mod bounded;
 mod failover;
 mod idle;
 mod retention;
+mod room;
 mod timers;
 mod workers;
 
@@ -11,8 +12,8 @@ use std::path::Path;
 
 use crate::{
     brokers::{Side, popq::binary},
-    plan::Plan,
-    results::{Figures, Measured, Row},
+    plan::{Plan, ratio},
+    results::{Bound::AtMost, Figures, Measured, Row},
     works::cycle::SMALL,
 };
 
@@ -32,18 +33,29 @@ pub async fn run(plan: &Plan, report: &mut impl FnMut(Row) -> anyhow::Result<()>
             plan.measure("backoff", &sides, async |count| workers::with_retrying(popq, count).await).await?,
         )?;
     }
-    for work in
-        ["failover", "timers", "retention", "parked", "idle"].into_iter().filter(|work| plan.has(work))
+    for work in ["failover", "timers", "retention", "churn", "nodes-written", "parked", "idle"]
+        .into_iter()
+        .filter(|work| plan.has(work))
     {
         eprintln!("{work}: one run");
         let figures: Figures = match work {
             "failover" => failover::run(popq).await?,
             "timers" => timers::run(popq).await?,
             "retention" => retention::run(popq).await?,
+            "churn" => room::churn(popq).await?,
+            "nodes-written" => room::written_by_nodes(popq).await?,
             "parked" => idle::parked(popq).await?,
             _ => idle::waiting(popq).await?,
         };
         report(Row { work, goals: Vec::new(), sides: vec![Measured::of(Side::Popq.name(), &[figures])] })?;
+    }
+    if plan.has("nodes-memory") {
+        let sides = [("three nodes".into(), true), ("one node".into(), false)];
+        let run = async |is_cluster| room::peak_memory(popq, is_cluster).await;
+        let mut row = plan.measure("nodes-memory", &sides, run).await?;
+        let (what, value) = ratio(&row.sides[0], &row.sides[1], "peak_mib");
+        row.judge(what, value, AtMost(1.2));
+        report(row)?;
     }
     bounded_work(plan, popq, report).await
 }

@@ -42,8 +42,14 @@ pub fn prepare(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Re
 fn make_room(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Result<(), Refusal> {
     let mut by_topic = BTreeMap::<&str, u64>::new();
     sends.iter().for_each(|send| *by_topic.entry(&send.topic).or_default() += send.batch.size());
-    // Messages are written to the write-ahead log, and again to a table.
+    // A small message is written to the log, and again to a table.
     let on_disk = 2 * by_topic.values().sum::<u64>();
+    if on_disk > tx.space.room_bytes && on_disk <= tx.space.expected_room_bytes {
+        return Err(Refusal::new(
+            Code::Unavailable,
+            "the broker's disk is nearly full, and room is being made",
+        ));
+    }
     if on_disk > tx.space.room_bytes {
         let message =
             "the broker's disk is nearly full; sends resume when there is room, and pops and settles go on";

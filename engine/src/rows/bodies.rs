@@ -1,4 +1,4 @@
-//! The values of the `messages` family: their checksums, and the row that holds a chunk's bodies.
+//! The values of a chunk's two rows: their checksums, and the row that holds its bodies.
 //!
 //! That row has the bodies, joined and perhaps compressed, a byte that says how, and a checksum.
 
@@ -10,7 +10,7 @@ const TRAILER_BYTES: usize = 1 + size_of::<u32>();
 /// The engine's thread compresses, so speed comes first.
 const ZSTD_LEVEL: i32 = 1;
 
-/// Makes a value of `messages`: the payload, and then its CRC-32C.
+/// Makes a value of either row: the payload, and then its CRC-32C.
 pub fn with_checksum(mut payload: Vec<u8>) -> Bytes {
     let checksum = crc_fast::crc32_iscsi(&payload);
     payload.reserve_exact(size_of::<u32>());
@@ -18,13 +18,13 @@ pub fn with_checksum(mut payload: Vec<u8>) -> Bytes {
     payload.into()
 }
 
-/// Gives the payload of a value of `messages`.
-pub fn verified(key: &[u8], value: &Bytes) -> Result<Bytes, StoreError> {
+/// Gives the payload of a value of either row.
+pub fn verified(family: Family, key: &[u8], value: &Bytes) -> Result<Bytes, StoreError> {
     match value.split_last_chunk() {
         Some((payload, &checksum)) if crc_fast::crc32_iscsi(payload) == u32::from_be_bytes(checksum) => {
             Ok(value.slice(..payload.len()))
         }
-        _ => Err(StoreError::in_row(Family::Messages, key, "its checksum does not match")),
+        _ => Err(StoreError::in_row(family, key, "its checksum does not match")),
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn pack<'a>(bodies: impl Iterator<Item = &'a [u8]> + Clone, wanted: C
 
 /// Gives the bodies, which the chunk's header says have `length` bytes.
 pub(super) fn unpack(key: &[u8], value: &Bytes, length: usize) -> Result<Bytes, StoreError> {
-    let payload = verified(key, value)?;
+    let payload = verified(Family::Bodies, key, value)?;
     let bodies =
         payload.split_last().and_then(|(&how, stored)| match Compression::try_from(i32::from(how)).ok()? {
             Compression::None => Some(payload.slice_ref(stored)),
@@ -55,7 +55,7 @@ pub(super) fn unpack(key: &[u8], value: &Bytes, length: usize) -> Result<Bytes, 
             Compression::Zstd => zstd::bulk::decompress(stored, length).ok().map(Bytes::from),
         });
     let bodies = bodies.filter(|bodies| bodies.len() == length);
-    bodies.ok_or_else(|| StoreError::in_row(Family::Messages, key, "it is not what its header says"))
+    bodies.ok_or_else(|| StoreError::in_row(Family::Bodies, key, "it is not what its header says"))
 }
 
 /// Gives the bodies of a row that has never left memory, unless they are compressed.

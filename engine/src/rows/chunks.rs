@@ -1,5 +1,5 @@
-//! The `messages` family. A chunk is neighbouring messages of one partition, stored as a header row and a
-//! row of bodies. Headers and bodies lie apart, so that a scan of headers reads no body.
+//! The families `messages` and `bodies`. A chunk is neighbouring messages of one partition, stored as a header row
+//! in the first and a row of bodies in the second. So a scan of headers reads no body.
 
 use std::ops::Range;
 
@@ -52,9 +52,10 @@ impl ChunkId {
     }
 
     fn prefix(self, kind: u8) -> Prefix {
+        let family = if kind == BODIES { Family::Bodies } else { Family::Messages };
         let owner = match self.copy_of_group {
-            None => Prefix::of(Family::Messages).topic(self.topic),
-            Some(number) => of_copies(GroupId { topic: self.topic, number }),
+            None => Prefix::of(family).topic(self.topic),
+            Some(number) => of_copies(family, GroupId { topic: self.topic, number }),
         };
         owner.kind(kind).partition(self.partition)
     }
@@ -66,13 +67,18 @@ impl ChunkId {
     }
 }
 
-fn of_copies(group: GroupId) -> Prefix {
-    Prefix::of(Family::Messages).topic(group.topic).kind(COPIES).number(group.number)
+/// Whether a key of either family is one of `bodies`.
+pub fn is_bodies_key(key: &[u8]) -> bool {
+    matches!(key.get(8..), Some([BODIES, ..] | [COPIES, _, _, _, _, _, _, _, _, BODIES, ..]))
+}
+
+fn of_copies(family: Family, group: GroupId) -> Prefix {
+    Prefix::of(family).topic(group.topic).kind(COPIES).number(group.number)
 }
 
 /// The headers and bodies of all the copies that a group has.
-pub fn copies(group: GroupId) -> KeyRange<Bytes> {
-    of_copies(group).all()
+pub fn copies(group: GroupId) -> [KeyRange<Bytes>; 2] {
+    [Family::Messages, Family::Bodies].map(|family| of_copies(family, group).all())
 }
 
 /// All of a chunk but its bodies, in columns with one entry per message.
@@ -162,7 +168,7 @@ impl Chunk {
     }
 
     fn decode(id: ChunkId, key: &[u8], value: &Bytes) -> Result<Self, StoreError> {
-        let header = prost::Message::decode(bodies::verified(key, value)?)
+        let header = prost::Message::decode(bodies::verified(Family::Messages, key, value)?)
             .map_err(|fault| StoreError::in_row(Family::Messages, key, fault))?;
         Self::from_header(id, header)
             .ok_or_else(|| StoreError::in_row(Family::Messages, key, "its columns disagree"))
@@ -314,7 +320,7 @@ pub fn copy(from: &Rows, to: &mut Rows, id: ChunkId) -> Result<(), StoreError> {
 
 /// Gives the bodies that a commit adds to partitions, except those that it compresses.
 pub fn new_bodies(commit: &Commit) -> impl Iterator<Item = (ChunkId, Bytes)> {
-    let rows = commit.changes(Family::Messages).rows.iter();
+    let rows = commit.changes(Family::Bodies).rows.iter();
     rows.filter_map(|(key, value)| Some((ChunkId::from_bodies_key(key)?, bodies::plain(value.as_ref()?)?)))
 }
 
@@ -400,4 +406,7 @@ fn only_body_keys_parse_as_such() {
     let id = ChunkId::new(TopicId(3), parse_partition([0, 2, 1]), 1 << 40);
     assert_eq!(ChunkId::from_bodies_key(&id.bodies_key().bytes), Some(id));
     assert_eq!(ChunkId::from_bodies_key(&id.header_key().bytes), None);
+    for id in [id, ChunkId { copy_of_group: Some(1), ..id }] {
+        assert_eq!([id.header_key(), id.bodies_key()].map(|key| is_bodies_key(&key.bytes)), [false, true]);
+    }
 }

@@ -22,7 +22,7 @@ pub fn delete_topic(rows: &mut Rows, topic: TopicId) -> Result<(), StoreError> {
     })?;
     blocks.into_iter().for_each(|block| rows.delete(block));
 
-    let families = [Family::Messages, Family::Retries, Family::Dead, Family::Index];
+    let families = [Family::Messages, Family::Bodies, Family::Retries, Family::Dead, Family::Index];
     let prefixes =
         families.into_iter().chain(Family::OF_TIMERS).map(|family| Prefix::of(family).topic(topic));
     for prefix in prefixes.chain([meta::of_topic(topic), key_lines::of_topic(topic)]) {
@@ -36,5 +36,5 @@ pub fn delete_group(rows: &mut Rows, group: GroupId) {
     for prefix in prefixes.into_iter().chain([meta::of_group(group), key_lines::of_group(group)]) {
         rows.delete_range(prefix.all::<()>());
     }
-    rows.delete_range(chunks::copies(group));
+    chunks::copies(group).into_iter().for_each(|copies| rows.delete_range(copies));
 }

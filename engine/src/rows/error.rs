@@ -19,6 +19,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// To a check of a stopped store, whatever cannot be read is damaged.
+    pub fn into_damage(self) -> Self {
+        if let Self::Failed(cause) = self { Self::Damaged(cause) } else { self }
+    }
+
     pub(super) fn in_row(family: Family, key: &[u8], fault: impl Display) -> Self {
         Self::Damaged(format!("row {} of `{}`: {fault}", hex::encode(key), family.name()))
     }

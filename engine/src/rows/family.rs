@@ -15,11 +15,13 @@ pub enum Family {
     /// its end, so compaction leaves it alone, which it could not beside the random keys of `Timers`.
     Pending,
     Deferred,
+    /// The bodies of the chunks whose headers are in `Messages`.
+    Bodies,
 }
 
 impl Family {
-    /// The nodes of a cluster name a family by its place here.
-    pub const ALL: [Self; 11] = [
+    /// The log, and the nodes of a cluster, name a family by its place here.
+    pub const ALL: [Self; 12] = [
         Self::Meta,
         Self::Messages,
         Self::Checkpoints,
@@ -31,6 +33,7 @@ impl Family {
         Self::Index,
         Self::Pending,
         Self::Deferred,
+        Self::Bodies,
     ];
 
     /// The families that hold scheduled and held messages.
@@ -49,6 +52,7 @@ impl Family {
             Self::Index => "index",
             Self::Pending => "pending",
             Self::Deferred => "deferred",
+            Self::Bodies => "bodies",
         }
     }
 }

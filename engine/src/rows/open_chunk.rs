@@ -120,7 +120,7 @@ impl OpenChunk {
             bodies::with_checksum(self.header.encode_to_vec()),
         );
         let stretches = self.bodies.iter().map(|(bodies, stretch)| &bodies[stretch.clone()]);
-        rows.put_raw(Family::Messages, id.bodies_key().bytes, bodies::pack(stretches, self.compression));
+        rows.put_raw(Family::Bodies, id.bodies_key().bytes, bodies::pack(stretches, self.compression));
         Chunk::from_header(id, self.header).expect("`push` fills every column")
     }
 }

@@ -28,6 +28,11 @@ impl Rows {
         Self::with_queue_rows(store, 256)
     }
 
+    /// Shows the store as it is after `commit`.
+    pub fn under(store: Arc<dyn Store>, commit: Commit) -> Self {
+        Self { open: commit, ..Self::new(store) }
+    }
+
     pub fn with_queue_rows(store: Arc<dyn Store>, queue_rows: usize) -> Self {
         Self { store, syncing: None, open: Commit::default(), queue_rows }
     }

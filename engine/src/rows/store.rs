@@ -1,4 +1,4 @@
-//! What the engine needs of storage. `popq-storage` implements it on RocksDB, and in memory.
+//! What the engine needs of storage. `popq-storage` implements it on disk, and in memory.
 
 use std::ops::Range;
 
@@ -45,8 +45,10 @@ pub struct Space {
     pub room_bytes: u64,
     /// How many bytes of finished messages should be trimmed before their retention is over.
     pub shed_bytes: u64,
+    /// What the room will be once that of the messages which are deleted has come back.
+    pub expected_room_bytes: u64,
 }
 
 impl Space {
-    pub const PLENTY: Self = Self { room_bytes: u64::MAX, shed_bytes: 0 };
+    pub const PLENTY: Self = Self { room_bytes: u64::MAX, shed_bytes: 0, expected_room_bytes: u64::MAX };
 }

@@ -32,6 +32,11 @@ impl Memory {
         self.0 / 32 * 2
     }
 
+    /// A node of a cluster keeps this much of its latest entries.
+    pub fn recent_entries(self) -> usize {
+        self.0 / 32
+    }
+
     pub fn header_cache(self) -> usize {
         self.0 / 32
     }

@@ -22,7 +22,7 @@ use axum::{
 };
 use popq_certs::Identity;
 use popq_protocol::wire::{Code, Refusal};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 
 use super::{
     dashboard::{self, Api},
@@ -42,7 +42,7 @@ const RETRY_READS_FOR: Duration = Duration::from_secs(2);
 /// What all requests share.
 struct Site {
     leader: Arc<Leader>,
-    store: Arc<Rocks>,
+    store: Arc<DiskStore>,
     origins: Origins,
     uploads: Uploads,
     sqs_open: bool,
@@ -51,12 +51,11 @@ struct Site {
     requests: AtomicU64,
 }
 
-/// Even without a listener, a node answers what the others pass on. `stores` has the broker's store, and in a
-/// cluster then its log. This needs a tokio runtime.
+/// Even without a listener, a node answers what the others pass on. This needs a tokio runtime.
 pub fn start_http(
     listener: Option<Listener>,
     router: &Arc<Router>,
-    stores: &[Arc<Rocks>],
+    store: &Arc<DiskStore>,
     identity: &Arc<Identity>,
     config: &Config,
 ) -> Option<Listening> {
@@ -76,10 +75,10 @@ pub fn start_http(
     let origins = Origins::new(config.http_tls, listener.addr.ip().is_loopback(), config.http_url.as_deref());
     let _ = router.http_url.set(origins.configured_url().map_or_else(|| listener.url(config), str::to_owned));
     let scraper =
-        Arc::new(Scraper::new(router.clone(), stores.to_vec(), identity.clone(), origins.is_local_only()));
+        Arc::new(Scraper::new(router.clone(), store.clone(), identity.clone(), origins.is_local_only()));
     let site = Arc::new(Site {
         leader,
-        store: stores[0].clone(),
+        store: store.clone(),
         origins,
         uploads: Uploads::new(config.memory().requests()),
         sqs_open: config.sqs_open,

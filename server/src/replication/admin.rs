@@ -55,13 +55,12 @@ impl Node {
         let members = self.metrics().membership_config;
         let ask = async |(&to, BasicNode { addr }): (&u64, &BasicNode)| match to == self.id {
             true => Some(self.own_status()),
-            false => timeout(
-                STATUS_WITHIN,
-                self.network.peers.call(addr, &Request { to, cluster: self.cluster, ..Default::default() }),
-            )
-            .await
-            .ok()?
-            .ok(),
+            false => {
+                timeout(STATUS_WITHIN, self.network.peers.call(addr, &Request::for_node(to, self.cluster)))
+                    .await
+                    .ok()?
+                    .ok()
+            }
         };
         let replies = join_all(members.nodes().map(ask)).await;
         let applied = |reply: &super::formats::Reply| reply.log_id.map_or(0, |id| LogId::from(id).index + 1);

@@ -10,23 +10,26 @@ use std::{
 use popq_certs::{Identity, Profile, files};
 use popq_engine::rows::{Commit, Committer, StoreError};
 use popq_protocol::limits;
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use quinn::Endpoint;
 
 use super::{
+    format1::copy_old_log,
     formats::{self, Applied, LogId, Membership, Own},
     log::Log,
     machine::Machine,
     maintenance,
     node::Node,
     peers::Peers,
+    records::{self, Edits},
     snapshot::Scratch,
 };
 use crate::{
     config::Config,
-    data_dir::{DataDir, IdentityFiles, hold_tokens},
+    data_dir::{DataDir, IdentityFiles},
     error::Error,
     listen::listen_addr,
+    opening::{finish_migration, hold_tokens, open_store},
 };
 
 /// A node's data folder, to start a broker on.
@@ -55,7 +58,7 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
     DataDir::check_empty(dir)?;
     let source = from.map(open_single).transpose()?;
     // A node that has outlived its cluster may lack the last commits, and a revocation with them.
-    let is_restore = source.as_ref().is_some_and(|(data, _)| data.raft_log().exists());
+    let is_restore = source.as_ref().is_some_and(|(_, opened)| opened.node.is_some());
     files::create_private_dir(dir)?;
     let identity = match &source {
         Some((data, _)) => data.identity_files()?,
@@ -70,16 +73,15 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
         Applied { id: first, membership_id: first, membership, load: 0, last_node: addrs.len() as u64 };
     let fill = |folder: &Path| {
         let store = Arc::new(match &source {
-            Some((_, store)) => store.copy(folder)?,
+            Some((_, opened)) => opened.store.copy(folder)?,
             None => create(folder)?,
         });
         if is_restore {
             hold_tokens(&store)?;
         }
         let mut commit = Commit::default();
-        commit.number = store.written();
         formats::set_applied(&mut commit, &applied);
-        store.commit(&commit).and_then(|()| store.close())
+        store.commit(&commit).map(|()| store)
     };
     let cluster = rand::random();
     let prepare = |(node, addr)| {
@@ -91,7 +93,7 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
         .admin_profile(addrs.to_vec())
         .save(&dir.join(Profile::ADMIN_FILE))?;
     // A backup stays one.
-    if let Some((data, store)) = source.filter(|(data, _)| !data.is_unserved_copy()) {
+    if let Some((data, OpenStore { store, is_unserved_copy: false, .. })) = source {
         // If it is ever used after all, it cannot know which tokens the cluster has revoked.
         hold_tokens(&store).map_err(|cause| data.failed(cause))?;
         data.hand_over()?;
@@ -112,16 +114,18 @@ pub fn join(
     addr: &str,
     identity: &BTreeMap<String, String>,
 ) -> Result<Prepared, Error> {
-    prepare(data, Own { node, addr: addr.to_owned(), cluster }, identity, Rocks::create)
+    prepare(data, Own { node, addr: addr.to_owned(), cluster }, identity, |folder| {
+        create(folder).map(Arc::new)
+    })
 }
 
-fn open_single(path: &Path) -> Result<(DataDir, Arc<Rocks>), Error> {
+fn open_single(path: &Path) -> Result<(DataDir, OpenStore), Error> {
     let data = DataDir::lock_existing(path)?;
-    data.check_not_handed_over()?;
+    finish_migration(&data)?;
     // Or an empty folder would be given a store.
     data.store()?;
-    let store = data.open_store(Config::new(path).tuning())?;
-    Ok((data, store))
+    let opened = OpenStore::of(&data, &Config::new(path))?;
+    Ok((data, opened))
 }
 
 fn new_identity(dir: &Path) -> Result<IdentityFiles, Error> {
@@ -132,61 +136,64 @@ fn new_identity(dir: &Path) -> Result<IdentityFiles, Error> {
     Ok(Identity::read_files(&path)?)
 }
 
-pub(super) fn create(folder: &Path) -> Result<Rocks, StoreError> {
-    Rocks::create(folder)?;
-    Rocks::open(folder, Config::new(folder).tuning())
+pub(super) fn create(folder: &Path) -> Result<DiskStore, StoreError> {
+    DiskStore::create(folder)?;
+    DiskStore::open(folder, Config::new(folder).tuning())
 }
 
 fn prepare(
     path: &Path,
     own: Own,
     identity: &IdentityFiles,
-    fill: impl FnOnce(&Path) -> Result<(), StoreError>,
+    fill: impl FnOnce(&Path) -> Result<Arc<DiskStore>, StoreError>,
 ) -> Result<Prepared, Error> {
     let data = DataDir::create(path, identity)?;
-    files::create_private_dir(&data.raft_log())?;
-    create(&data.raft_log())
-        .and_then(|log| Log::set_own(&log, &own).and_then(|()| log.close()))
-        .map_err(|cause| data.failed(cause))?;
-    data.make_store(fill)?;
+    data.make_store(|folder| {
+        let store = fill(folder)?;
+        Edits::default().set_own(&own).write(&store)?;
+        store.close()
+    })?;
     Ok(Prepared { node: own.node, addr: own.addr, data: path.to_owned() })
 }
 
-/// The stores of a node that is opened and not yet started.
+/// The store of any data folder.
+pub struct OpenStore {
+    pub store: Arc<DiskStore>,
+    pub node: Option<NodeStorage>,
+    /// Whether it is a backup or a salvage on which no broker has run.
+    pub is_unserved_copy: bool,
+}
+
+impl OpenStore {
+    pub fn of(data: &DataDir, config: &Config) -> Result<Self, Error> {
+        data.check_not_handed_over()?;
+        let (failed, looks_unserved) = (|cause| data.failed(cause), data.looks_unserved());
+        let store = open_store(data, config.tuning(), copy_old_log)?;
+        let node = records::own(&store).map_err(failed)?.map(|own| NodeStorage { own, store: store.clone() });
+        Ok(Self { is_unserved_copy: looks_unserved && node.is_none(), store, node })
+    }
+
+    /// Fails unless a broker can run on it with these settings.
+    pub fn check_servable(&self, data: &DataDir, config: &Config) -> Result<(), Error> {
+        match &self.node {
+            Some(_) if !config.sync => Err(Error::Setting(
+                "sync cannot be off in a cluster: a node that forgets its vote can lose what the others have".into(),
+            )),
+            None if formats::applied(&*self.store).map_err(|cause| data.failed(cause))?.is_some() => Err(data.refused(
+                "it is a node of a cluster, and has lost its vote and its entries; replace the node with `popq cluster remove` and `add`",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The store of a node that is not yet started.
 pub struct NodeStorage {
     own: Own,
-    log: Arc<Rocks>,
-    store: Arc<Rocks>,
+    store: Arc<DiskStore>,
 }
 
 impl NodeStorage {
-    /// Opens the store of any data folder, and the rest of it if it is a node's.
-    pub fn open(data: &DataDir, config: &Config) -> Result<(Arc<Rocks>, Option<Self>), Error> {
-        data.check_not_handed_over()?;
-        let failed = |cause| data.failed(cause);
-        if !data.raft_log().exists() {
-            let store = data.open_store(config.tuning())?;
-            return match formats::applied(&*store).map_err(failed)? {
-                None => Ok((store, None)),
-                Some(_) => Err(data.refused("it is a node of a cluster, and its `raft` folder is missing; replace the node with `popq cluster remove` and `add`")),
-            };
-        }
-        if !config.sync {
-            return Err(Error::Setting(
-                "sync cannot be off in a cluster: a node that forgets its vote can lose what the others have"
-                    .into(),
-            ));
-        }
-        let [store_tuning, log_tuning] = config.node_tunings();
-        let store = data.open_store(store_tuning)?;
-        let log = Rocks::open(&data.raft_log(), log_tuning).map_err(|cause| {
-            data.refused(format!(
-                "in its `raft` folder {cause}; replace the node with `popq cluster remove` and `add`"
-            ))
-        })?;
-        Ok((store.clone(), Some(Self { own: Log::own(&log).map_err(failed)?, log: log.into(), store })))
-    }
-
     pub fn addr(&self) -> &str {
         &self.own.addr
     }
@@ -200,10 +207,6 @@ impl NodeStorage {
         })
     }
 
-    pub fn log_store(&self) -> Arc<Rocks> {
-        self.log.clone()
-    }
-
     pub async fn start(
         self,
         data: &DataDir,
@@ -212,11 +215,10 @@ impl NodeStorage {
         config: &Config,
     ) -> Result<Arc<Node>, Error> {
         let scratch = Scratch::new(data.path()).map_err(|cause| data.refused(cause))?;
-        let machine = Machine::new(self.store, scratch).map_err(|cause| data.failed(cause))?;
-        let (log, peers) = (
-            Log::start(self.log).map_err(|cause| data.refused(cause))?,
-            Peers::new(endpoint.clone(), identity.clone()),
-        );
+        let log = Log::start(self.store.clone(), config.memory().recent_entries())
+            .map_err(|cause| data.refused(cause))?;
+        let machine = Machine::new(self.store, scratch, log.clone()).map_err(|cause| data.failed(cause))?;
+        let peers = Peers::new(endpoint.clone(), identity.clone());
         let node = Node::start(self.own, log, machine, peers, data.identity_files()?).await;
         let node = node.map_err(|cause| data.refused(cause))?;
         tokio::spawn(maintenance::run(node.clone(), config.cluster_log_bytes));

@@ -1,10 +1,14 @@
 //! What nodes store and tell each other. They are Protocol Buffers of popq's own, so that they
 //! outlast a change of openraft's types. Never change or reuse a tag.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use openraft::{BasicNode, EntryPayload, impls::leader_id_adv::LeaderId};
+use parking_lot::Mutex;
 use popq_engine::rows::{Commit, Family, Store, StoreError, meta};
 use prost::{Message, Oneof};
 
@@ -12,6 +16,7 @@ use super::{
     proposal::{Proposal, decode, newer},
     types,
 };
+use crate::data_dir::FORMAT;
 
 #[derive(Clone, Copy, Message)]
 pub struct LogId {
@@ -175,7 +180,7 @@ impl Applied {
     }
 }
 
-/// The row of a node's log that says who it is.
+/// The row of a node's store that says who it is.
 #[derive(Clone, Message)]
 pub struct Own {
     #[prost(uint64, tag = "1")]
@@ -212,11 +217,14 @@ pub struct Request {
     pub applied: Option<Applied>,
     #[prost(btree_map = "string, uint64", tag = "9")]
     pub file_lengths: BTreeMap<String, u64>,
-    /// See [`Own::cluster`].
-    #[prost(fixed64, tag = "10")]
-    pub cluster: u64,
     #[prost(bytes = "bytes", tag = "11")]
     pub relayed: Bytes,
+    /// See [`Own::cluster`]. A node of format 1 looks for it under the tag 10, and so refuses every request.
+    #[prost(fixed64, tag = "12")]
+    pub cluster: u64,
+    /// The sender's [format](FORMAT).
+    #[prost(uint32, optional, tag = "13")]
+    pub format: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -249,6 +257,34 @@ pub struct Reply {
     pub log_id: Option<LogId>,
     #[prost(bytes = "bytes", tag = "5")]
     pub relayed: Bytes,
+    /// The answering node's [format](FORMAT). An error has it too.
+    #[prost(uint32, optional, tag = "6")]
+    pub format: Option<u32>,
+}
+
+impl Request {
+    /// A request for the node `to`, which asks for its status unless more is set.
+    pub fn for_node(to: u64, cluster: u64) -> Self {
+        Self { to, cluster, format: Some(FORMAT), ..Default::default() }
+    }
+}
+
+/// Fails unless another node has this one's format. Those of format 1 do not name theirs.
+pub fn check_format(other: Option<u32>) -> Result<(), String> {
+    static LOGGED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+    let other = other.unwrap_or(1);
+    if other == FORMAT {
+        return Ok(());
+    }
+    let fault = format!(
+        "a node of format {FORMAT} and one of format {other} cannot work together; stop all nodes, and start them on one release"
+    );
+    let mut logged_at = LOGGED_AT.lock();
+    if logged_at.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+        *logged_at = Some(Instant::now());
+        tracing::error!("{fault}");
+    }
+    Err(fault)
 }
 
 pub fn applied(store: &dyn Store) -> Result<Option<Applied>, StoreError> {

@@ -1,6 +1,6 @@
-//! A node's Raft log and vote, in a store of their own. Its sync is the only one that a commit costs a node.
+//! A node's Raft log and vote, as openraft uses them. The sync of an entry is the only one that a commit costs a node.
 //!
-//! Entries lie in `messages`, by index. The latest are in memory too, from before they are written.
+//! The latest entries are in memory too, from before they are written.
 
 use std::{
     collections::VecDeque,
@@ -21,47 +21,48 @@ use openraft::{
     storage::{IOFlushed, RaftLogStorage},
 };
 use parking_lot::Mutex;
-use popq_engine::rows::{Commit, Committer, Family, RawKey, Store, StoreError, after, last_number, meta};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use prost::Message;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::{
     blocking::blocking,
     elections::Voting,
-    formats::{self, Own},
-    proposal::decode,
+    formats,
+    records::{self, Edits},
     types::{Entry, LogId, Types, Vote},
 };
 
-const RECENT_BYTES: usize = 16 << 20;
 const RECENT_ENTRIES: usize = 4096;
 /// One append to another node ends with the entry that brings it to this size.
 const APPEND_BYTES: usize = 2 << 20;
 
-/// These keys are in the family `meta`.
-const OWN: &[u8] = b"own";
-const VOTE: &[u8] = b"vote";
-const PURGED: &[u8] = b"purged";
+/// Writes that wait share a frame and its sync, up to about this size.
+const FRAME_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Log {
-    store: Arc<Rocks>,
+    store: Arc<DiskStore>,
     recent: Arc<Mutex<Recent>>,
     /// It has no bound of its own: a leader has one commit under way, and a follower one append.
     writer: Sender<Write>,
+    /// The index of the first entry that is appended and not yet written. It is closed when a write has failed.
+    unwritten_from: watch::Receiver<u64>,
     pub voting: Voting,
 }
 
 /// The end of the log.
 #[derive(Default)]
 struct Recent {
+    most_bytes: usize,
+    /// The sending side of [`Log::unwritten_from`], until a write fails.
+    unwritten_from: Option<watch::Sender<u64>>,
     /// The entries, each with its size.
     entries: VecDeque<(Entry, usize)>,
     bytes: usize,
     /// How many of the last are not yet written.
     unwritten: usize,
-    /// The size of all entries that were there at the start, or were appended since.
+    /// The room that the entries took at the start, and all that has been written since.
     appended_bytes: u64,
     /// An entry that is durable. It is the last such, unless the log has been cut since.
     durable: Option<LogId>,
@@ -71,11 +72,7 @@ struct Recent {
 
 enum Write {
     Append(Vec<Entry>, IOFlushed<Types>),
-    Change(Box<Commit>, oneshot::Sender<io::Result<()>>),
-}
-
-fn key(index: u64) -> RawKey {
-    index.to_be_bytes().into()
+    Change(Edits, oneshot::Sender<io::Result<()>>),
 }
 
 fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
@@ -92,41 +89,31 @@ fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
     start..end
 }
 
-fn meta<T: Message + Default>(store: &Rocks, key: &[u8]) -> Result<Option<T>, StoreError> {
-    store.get(Family::Meta, key)?.map(decode).transpose()
-}
-
-fn put(commit: &mut Commit, family: Family, key: impl Into<RawKey>, row: &impl Message) {
-    commit.set(family, key.into(), Some(row.encode_to_vec().into()));
-}
-
-/// With a number, by which the store can tell that it has lost one.
-fn write(store: &Rocks, mut commit: Commit) -> Result<(), StoreError> {
-    commit.number = store.written() + 1;
-    let state = meta::State { commit: commit.number, ..Default::default() };
-    put(&mut commit, Family::Meta, meta::raw_state_key(), &state);
-    store.commit(&commit)
-}
-
 impl Log {
-    pub fn set_own(store: &Rocks, own: &Own) -> Result<(), StoreError> {
-        let mut commit = Commit::default();
-        put(&mut commit, Family::Meta, OWN, own);
-        write(store, commit)
-    }
-
-    pub fn own(store: &Rocks) -> Result<Own, StoreError> {
-        meta(store, OWN)?.ok_or_else(|| StoreError::Damaged("its log does not say which node it is".into()))
-    }
-
-    pub fn start(store: Arc<Rocks>) -> io::Result<Self> {
-        let ((writer, writes), recent) = (
-            mpsc::channel(),
-            Arc::new(Mutex::new(Recent { appended_bytes: store.bytes(), ..Default::default() })),
-        );
-        let log = Self { store: store.clone(), recent: recent.clone(), writer, voting: Voting::default() };
+    /// It keeps about `recent_bytes` of entries in memory.
+    pub fn start(store: Arc<DiskStore>, recent_bytes: usize) -> io::Result<Self> {
+        let ((writer, writes), (written, unwritten_from)) = (mpsc::channel(), watch::channel(u64::MAX));
+        let recent = Arc::new(Mutex::new(Recent {
+            most_bytes: recent_bytes,
+            unwritten_from: Some(written),
+            appended_bytes: store.pinned_bytes().map_err(io::Error::other)?,
+            ..Default::default()
+        }));
+        let log = Self {
+            store: store.clone(),
+            recent: recent.clone(),
+            writer,
+            unwritten_from,
+            voting: Voting::default(),
+        };
         thread::Builder::new().name("popq-log".into()).spawn(move || write_all(&store, &recent, &writes))?;
         Ok(log)
+    }
+
+    /// Waits until the entry, if it was appended, is on this node's disk. Raft may commit it before that.
+    pub fn until_written(&self, index: u64) -> impl Future<Output = io::Result<()>> + use<> {
+        let mut unwritten_from = self.unwritten_from.clone();
+        async move { unwritten_from.wait_for(|&from| from > index).await.map(drop).map_err(|_| has_failed()) }
     }
 
     pub fn appended_bytes(&self) -> u64 {
@@ -144,10 +131,10 @@ impl Log {
     }
 
     /// After all that was appended before.
-    async fn change(&self, fill: impl FnOnce(&mut Commit)) -> io::Result<()> {
-        let (mut commit, (done, outcome)) = (Box::default(), oneshot::channel());
-        fill(&mut commit);
-        let _ = self.writer.send(Write::Change(commit, done));
+    async fn change(&self, fill: impl FnOnce(&mut Edits) -> &mut Edits) -> io::Result<()> {
+        let (mut edits, (done, outcome)) = (Edits::default(), oneshot::channel());
+        fill(&mut edits);
+        let _ = self.writer.send(Write::Change(edits, done));
         outcome.await.map_err(io::Error::other)?
     }
 
@@ -157,21 +144,10 @@ impl Log {
         if first_recent <= range.start || range.is_empty() {
             return Ok(recent);
         }
-        let (store, mut keys) = (self.store.clone(), key(range.start)..key(range.end.min(first_recent)));
+        let (store, stored) = (self.store.clone(), range.start..range.end.min(first_recent));
         blocking(move || {
-            let (mut entries, mut bytes) = (Vec::new(), 0);
-            while bytes < most_bytes {
-                let page = store.scan(Family::Messages, &keys, 4)?;
-                let Some((last, _)) = page.last() else {
-                    entries.extend(recent);
-                    break;
-                };
-                keys.start = after(last);
-                for (_, value) in page {
-                    bytes += value.len();
-                    entries.push(decode::<formats::Entry>(value)?.try_into()?);
-                }
-            }
+            let (mut entries, is_cut_short) = records::entries(&store, stored, most_bytes)?;
+            entries.extend(recent.into_iter().filter(|_| !is_cut_short));
             Ok(entries)
         })
         .await
@@ -196,10 +172,17 @@ impl Recent {
         self.bytes = self.entries.iter().map(|(_, size)| size).sum();
     }
 
-    fn note_written(&mut self, entries: &[Entry], is_durable: bool) {
+    fn tell_unwritten(&self) {
+        let first = self.entries.get(self.entries.len().saturating_sub(self.unwritten));
+        let from = first.map_or(u64::MAX, |(entry, _)| entry.log_id.index);
+        self.unwritten_from.iter().for_each(|sender| _ = sender.send_replace(from));
+    }
+
+    fn note_written(&mut self, entries: &[Entry]) {
         self.unwritten -= entries.len();
-        self.durable = entries.last().filter(|_| is_durable).map(|last| last.log_id).or(self.durable);
-        while (self.bytes > RECENT_BYTES || self.entries.len() > RECENT_ENTRIES)
+        self.durable = entries.last().map(|last| last.log_id).or(self.durable);
+        self.tell_unwritten();
+        while (self.bytes > self.most_bytes || self.entries.len() > RECENT_ENTRIES)
             && self.entries.len() > self.unwritten
             && let Some((_, size)) = self.entries.pop_front()
         {
@@ -209,29 +192,40 @@ impl Recent {
 }
 
 /// Ends at the first failure, after which nothing more may be written.
-fn write_all(store: &Rocks, recent: &Mutex<Recent>, writes: &Receiver<Write>) {
-    for next in writes {
-        let outcome = match next {
-            Write::Append(entries, flushed) => {
-                let mut commit = Commit::default();
-                for entry in &entries {
-                    put(&mut commit, Family::Messages, key(entry.log_id.index), &formats::Entry::from(entry));
+fn write_all(store: &DiskStore, recent: &Mutex<Recent>, writes: &Receiver<Write>) {
+    while let Ok(first) = writes.recv() {
+        let (mut edits, mut batch, mut next) = (Edits::default(), Vec::new(), Some(first));
+        while let Some(mut write) = next {
+            match &mut write {
+                Write::Append(entries, _) => entries.iter().for_each(|entry| _ = edits.append(entry)),
+                Write::Change(change, _) => edits.extend(std::mem::take(change)),
+            }
+            batch.push(write);
+            next = (edits.bytes() < FRAME_BYTES).then(|| writes.try_recv().ok()).flatten();
+        }
+        let outcome = edits.write(store);
+        match outcome {
+            Ok(bytes) => recent.lock().appended_bytes += bytes,
+            Err(_) => recent.lock().unwritten_from = None,
+        }
+        for write in batch {
+            let outcome = outcome.clone().map(drop).map_err(io::Error::other);
+            match write {
+                Write::Append(entries, flushed) => {
+                    outcome.iter().for_each(|()| recent.lock().note_written(&entries));
+                    flushed.io_completed(outcome);
                 }
-                let outcome = write(store, commit);
-                recent.lock().note_written(&entries, outcome.is_ok());
-                flushed.io_completed(outcome.clone().map_err(io::Error::other));
-                outcome
+                Write::Change(_, done) => drop(done.send(outcome)),
             }
-            Write::Change(commit, done) => {
-                let outcome = write(store, *commit);
-                let _ = done.send(outcome.clone().map_err(io::Error::other));
-                outcome
-            }
-        };
+        }
         if outcome.is_err() {
             return;
         }
     }
+}
+
+fn has_failed() -> io::Error {
+    io::Error::other("a write to the log has failed")
 }
 
 impl RaftLogReader<Types> for Log {
@@ -260,7 +254,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        let vote = meta::<formats::Vote>(&self.store, VOTE).map_err(io::Error::other)?.map(Into::into);
+        let vote = records::vote(&self.store).map_err(io::Error::other)?;
         let latest = &mut self.recent.lock().vote;
         *latest = latest.or(vote);
         Ok(vote)
@@ -271,12 +265,8 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let purged = meta::<formats::LogId>(&self.store, PURGED).map_err(io::Error::other)?.map(Into::into);
-        let stored = self
-            .store
-            .last_key(Family::Messages)
-            .map_err(io::Error::other)?
-            .and_then(|key| last_number(&key));
+        let purged = records::purged(&self.store).map_err(io::Error::other)?;
+        let stored = records::last_index(&self.store).map_err(io::Error::other)?;
         let last =
             self.read(stored.unwrap_or(0)..u64::MAX, usize::MAX).await?.pop().map(|entry| entry.log_id);
         let mut recent = self.recent.lock();
@@ -291,7 +281,7 @@ impl RaftLogStorage<Types> for Log {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let (voting, began) = (self.voting.begin(), Instant::now());
         self.recent.lock().vote = Some(*vote);
-        self.change(|commit| put(commit, Family::Meta, VOTE, &formats::Vote::from(*vote))).await?;
+        self.change(|edits| edits.set_vote(*vote)).await?;
         // The other side of the vote has its own sync to make, which may take as long.
         let rest = 2 * began.elapsed();
         tokio::spawn(async move {
@@ -310,18 +300,16 @@ impl RaftLogStorage<Types> for Log {
         for entry in &entries {
             let size = formats::Entry::from(entry).encoded_len();
             recent.entries.push_back((entry.clone(), size));
-            (recent.bytes, recent.appended_bytes) =
-                (recent.bytes + size, recent.appended_bytes + size as u64);
+            recent.bytes += size;
             recent.unwritten += 1;
         }
-        self.writer
-            .send(Write::Append(entries, flushed))
-            .map_err(|_| io::Error::other("a write to the log has failed"))
+        recent.tell_unwritten();
+        self.writer.send(Write::Append(entries, flushed)).map_err(|_| has_failed())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |last| last.index + 1);
-        self.change(|commit| commit.clear(Family::Messages, key(from)..key(u64::MAX))).await?;
+        self.change(|edits| edits.truncate_from(from)).await?;
         let mut recent = self.recent.lock();
         recent.retain(|index| index < from);
         recent.durable = recent.durable.filter(|durable| durable.index < from);
@@ -329,13 +317,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.change(|commit| {
-            commit.clear(Family::Messages, key(0)..key(last.index + 1));
-            // Enough to have it compacted.
-            commit.freed_bytes = u32::MAX.into();
-            put(commit, Family::Meta, PURGED, &formats::LogId::from(last));
-        })
-        .await?;
+        self.change(|edits| edits.purge_up_to(last)).await?;
         self.recent.lock().retain(|index| index > last.index);
         Ok(())
     }

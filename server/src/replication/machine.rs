@@ -1,4 +1,4 @@
-//! Applying entries to a node's store. That is not synced: until it is, the log keeps them.
+//! Applying entries to a node's tables. That writes nothing to the log, which keeps the entries until the tables are flushed.
 
 use std::{io, sync::Arc};
 
@@ -8,12 +8,15 @@ use openraft::{
     storage::{EntryResponder, RaftStateMachine},
 };
 use parking_lot::Mutex;
-use popq_engine::rows::{Commit, Committer, StoreError};
-use popq_storage::Rocks;
+use popq_engine::rows::{Commit, Family, Store, StoreError, meta};
+use popq_storage::{Change, DiskStore, LoggedCommit};
 
 use super::{
     blocking::blocking,
     formats::{Applied, applied, set_applied},
+    log::Log,
+    proposal::Sequence,
+    records,
     snapshot::{Data, Scratch, Snapshot},
     types::{Entry, LogId, SnapshotMeta, StoredMembership, Types},
 };
@@ -23,13 +26,15 @@ const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct Machine {
-    pub store: Arc<Rocks>,
+    pub store: Arc<DiskStore>,
     pub scratch: Scratch,
+    log: Log,
     state: Arc<Mutex<State>>,
 }
 
 struct State {
     applied: Applied,
+    last_commit: u64,
     /// What is known to be durable.
     snapshot: Option<SnapshotMeta>,
 }
@@ -37,9 +42,14 @@ struct State {
 pub type Raft = openraft::Raft<Types, Machine>;
 
 impl Machine {
-    pub fn new(store: Arc<Rocks>, scratch: Scratch) -> Result<Self, StoreError> {
-        let state = State { applied: applied(&*store)?.unwrap_or_default(), snapshot: None };
-        Ok(Self { store, scratch, state: Arc::new(Mutex::new(state)) })
+    pub fn new(store: Arc<DiskStore>, scratch: Scratch, log: Log) -> Result<Self, StoreError> {
+        let (applied, last_commit) = (applied(&*store)?.unwrap_or_default(), last_commit(&store)?);
+        Ok(Self {
+            store,
+            scratch,
+            log,
+            state: Arc::new(Mutex::new(State { applied, last_commit, snapshot: None })),
+        })
     }
 
     /// It changes before any row of a later engine is written.
@@ -51,33 +61,25 @@ impl Machine {
         self.state.lock().applied.last_node
     }
 
-    fn commit(&self) -> Commit {
-        let mut commit = Commit::default();
-        commit.number = self.store.written();
-        commit
+    fn batch(&self) -> Batch {
+        let state = self.state.lock();
+        let sequence = Sequence { load: state.applied.load, last_commit: state.last_commit };
+        Batch { applied: state.applied.clone(), sequence, commits: Vec::new(), bytes: 0 }
     }
 
-    /// Says whether the entry takes effect.
-    fn add(applied: &mut Applied, commit: &mut Commit, entry: &Entry) -> Result<bool, StoreError> {
-        applied.id = Some(entry.log_id.into());
-        match &entry.payload {
-            EntryPayload::Normal(proposal) => return proposal.add_to(commit, applied.load),
-            EntryPayload::Blank => applied.load = entry.log_id.index,
-            EntryPayload::Membership(membership) => {
-                (applied.membership_id, applied.membership) = (applied.id, membership.into());
-                applied.last_node = membership.nodes().map(|(&id, _)| id).fold(applied.last_node, u64::max);
-            }
+    async fn write(&self, Batch { applied, sequence, commits, .. }: Batch) -> io::Result<()> {
+        // Rows will refer to the bodies in the entries.
+        if let Some(last) = applied.id {
+            self.log.until_written(LogId::from(last).index).await?;
         }
-        Ok(true)
-    }
-
-    async fn write(&self, mut commit: Commit, applied: Applied) -> io::Result<()> {
         let machine = self.clone();
         blocking(move || {
-            set_applied(&mut commit, &applied);
+            let mut progress = Commit::default();
+            set_applied(&mut progress, &applied);
             machine.state.lock().applied.load = applied.load;
-            machine.store.commit(&commit)?;
-            machine.state.lock().applied = applied;
+            machine.store.apply(&commits, &Change::all_of(&progress))?;
+            let mut state = machine.state.lock();
+            (state.applied, state.last_commit) = (applied, sequence.last_commit);
             Ok(())
         })
         .await
@@ -85,6 +87,39 @@ impl Machine {
 
     fn snapshot(&self, meta: SnapshotMeta) -> Snapshot {
         Snapshot { meta, snapshot: Data::Live(self.store.clone()) }
+    }
+}
+
+fn last_commit(store: &DiskStore) -> Result<u64, StoreError> {
+    meta::commit_number(store.get(Family::Meta, &meta::raw_state_key())?)
+}
+
+/// Entries that are applied together.
+struct Batch {
+    applied: Applied,
+    sequence: Sequence,
+    commits: Vec<LoggedCommit>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Says whether the entry takes effect.
+    fn add(&mut self, Entry { log_id, payload }: Entry) -> Result<bool, StoreError> {
+        let applied = &mut self.applied;
+        applied.id = Some(log_id.into());
+        match payload {
+            EntryPayload::Normal(proposal) => {
+                self.bytes += proposal.0.len();
+                let commit = proposal.next_of(&mut self.sequence, records::key(log_id.index))?;
+                return Ok(commit.map(|commit| self.commits.push(commit)).is_some());
+            }
+            EntryPayload::Blank => (applied.load, self.sequence.load) = (log_id.index, log_id.index),
+            EntryPayload::Membership(membership) => {
+                (applied.membership_id, applied.membership) = (applied.id, (&membership).into());
+                applied.last_node = membership.nodes().map(|(&id, _)| id).fold(applied.last_node, u64::max);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -102,18 +137,14 @@ impl RaftStateMachine<Types> for Machine {
         mut entries: S,
     ) -> io::Result<()> {
         loop {
-            let (mut applied, mut commit, mut outcomes) =
-                (self.state.lock().applied.clone(), self.commit(), Vec::new());
-            while commit.bytes() < BATCH_BYTES
+            let (mut batch, mut outcomes) = (self.batch(), Vec::new());
+            while batch.bytes < BATCH_BYTES
                 && let Some((entry, responder)) = entries.next().await.transpose()?
             {
-                outcomes.push((
-                    responder,
-                    Self::add(&mut applied, &mut commit, &entry).map_err(io::Error::other)?,
-                ));
+                outcomes.push((responder, batch.add(entry).map_err(io::Error::other)?));
             }
-            let (is_last, true) = (commit.bytes() < BATCH_BYTES, !outcomes.is_empty()) else { return Ok(()) };
-            self.write(commit, applied).await?;
+            let (is_last, true) = (batch.bytes < BATCH_BYTES, !outcomes.is_empty()) else { return Ok(()) };
+            self.write(batch).await?;
             outcomes.into_iter().for_each(|(responder, outcome)| {
                 responder.into_iter().for_each(|responder| responder.send(outcome))
             });
@@ -132,8 +163,9 @@ impl RaftStateMachine<Types> for Machine {
         blocking(move || {
             let (folder, applied) = data.into_folder(&machine.scratch)?;
             machine.state.lock().applied.load = applied.load;
-            machine.store.swap_with(&folder.store())?;
-            *machine.state.lock() = State { applied, snapshot: Some(meta) };
+            let store = &machine.store;
+            store.exchange_with(&folder.store(), |next| records::carry(store, next, meta.last_log_id))?;
+            *machine.state.lock() = State { applied, last_commit: last_commit(store)?, snapshot: Some(meta) };
             // The old store is deleted meanwhile.
             tokio::task::spawn_blocking(move || drop(folder));
             Ok(())
@@ -146,13 +178,13 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-/// The store is its own snapshot, once it is synced. Files are copied only for a node that needs them.
+/// The store is its own snapshot, once it is flushed. Files are copied only for a node that needs them.
 impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Data;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (meta, store) = (self.state.lock().applied.meta().map_err(io::Error::other)?, self.store.clone());
-        blocking(move || store.sync_log()).await?;
+        blocking(move || store.flush()).await?;
         let latest = &mut self.state.lock().snapshot;
         if latest.as_ref().is_none_or(|latest| latest.last_log_id < meta.last_log_id) {
             *latest = Some(meta.clone());

@@ -9,7 +9,10 @@ use std::{
 use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::node::{Metrics, Node, is_in_reach, replicated};
+use super::{
+    blocking::blocking,
+    node::{Metrics, Node, is_in_reach, replicated},
+};
 
 const EVERY: Duration = Duration::from_millis(500);
 /// Entries go after this long, however few there are.
@@ -24,7 +27,7 @@ struct LogEnd {
     at: Instant,
 }
 
-pub async fn run(node: Arc<Node>, log_bytes: u64) {
+pub async fn run(node: Arc<Node>, wanted_log_bytes: u64) {
     let index = node
         .raft
         .with_raft_state(|state| state.log_ids.last().map_or(0, |last| last.index))
@@ -35,6 +38,9 @@ pub async fn run(node: Arc<Node>, log_bytes: u64) {
     while node.raft.with_raft_state(|_| ()).await.is_ok() {
         let (metrics, appended_bytes) = (node.metrics(), node.log.appended_bytes());
         let index = metrics.last_log_index.unwrap_or(0);
+        // The entries keep the room of their bodies, finished or not.
+        let (store, is_short) = (node.machine.store.clone(), node.machine.store.is_short_of_space());
+        let log_bytes = if is_short { wanted_log_bytes / (2 * STEPS) } else { wanted_log_bytes };
         let is_past = |end: &LogEnd, part: u64| {
             appended_bytes - end.appended_bytes > log_bytes / part || end.at.elapsed() > OLDEST / part as u32
         };
@@ -42,12 +48,12 @@ pub async fn run(node: Arc<Node>, log_bytes: u64) {
             ends.push_back(LogEnd { index, appended_bytes, at: Instant::now() });
         }
         // Beyond this, a copy of the store is the cheaper way to catch up.
-        let (store, needed_from) = (&node.machine.store, needed_from(&node, &metrics));
-        let most_held = if store.is_short_of_space() {
-            0
-        } else {
-            log_bytes.saturating_mul(4).saturating_add(store.bytes())
+        let copy_bytes = blocking(move || store.readings().map(|of| of.table_bytes + of.live_log_bytes));
+        let most_held = match copy_bytes.await {
+            Ok(copy_bytes) if !is_short => log_bytes.saturating_mul(4).saturating_add(copy_bytes),
+            _ => 0,
         };
+        let needed_from = needed_from(&node, &metrics);
         let may_go =
             |end: &LogEnd| end.index < needed_from || appended_bytes - end.appended_bytes > most_held;
         let old = ends.iter().take_while(|end| is_past(end, 1) && may_go(end)).count();

@@ -54,13 +54,7 @@ impl RaftNetworkFactory<Types> for Network {
 
 impl Link {
     fn request(&self, kind: Kind, vote: Vote) -> Request {
-        Request {
-            to: self.node,
-            cluster: self.network.cluster,
-            kind: kind.into(),
-            vote: vote.into(),
-            ..Default::default()
-        }
+        Request { kind: kind.into(), vote: vote.into(), ..Request::for_node(self.node, self.network.cluster) }
     }
 
     async fn call(&self, request: Request) -> Result<Reply, RPCError<Types>> {

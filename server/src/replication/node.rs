@@ -35,6 +35,8 @@ pub type Metrics = RaftMetrics<Types>;
 pub struct Standing {
     pub role: &'static str,
     pub term: u64,
+    /// How many entries it has deleted from the start of its log.
+    pub trimmed_entries: u64,
     /// If it leads: each node's id, how many entries it lacks, and whether it is in reach.
     pub members: Vec<(u64, u64, bool)>,
 }
@@ -143,7 +145,7 @@ impl Node {
     pub async fn check_following(&self) -> Result<(), &'static str> {
         const NO_LEADER: &str = "it can neither serve nor reach a leader";
         let (to, addr) = self.leader().filter(|&(id, _)| id != self.id).ok_or(NO_LEADER)?;
-        let request = Request { to, cluster: self.cluster, ..Default::default() };
+        let request = Request::for_node(to, self.cluster);
         let reply = tokio::time::timeout(LEASE, self.network.peers.call(&addr, &request)).await;
         let reply = reply.ok().and_then(Result::ok).filter(|reply| reply.yes).ok_or(NO_LEADER)?;
         let applied = reply.log_id.map(|id| LogId::from(id).index);
@@ -179,7 +181,8 @@ impl Node {
         let members = metrics.membership_config.nodes().filter(|_| metrics.state == ServerState::Leader);
         let member =
             |(&id, _)| (id, entries.saturating_sub(replicated(&metrics, id)), is_in_reach(&metrics, id));
-        Standing { role, term: metrics.current_term, members: members.map(member).collect() }
+        let trimmed_entries = metrics.purged.map_or(0, |last| last.index);
+        Standing { role, term: metrics.current_term, trimmed_entries, members: members.map(member).collect() }
     }
 
     pub(super) fn own_status(&self) -> Reply {
@@ -265,8 +268,7 @@ impl Node {
     pub async fn relay(&self, relayed: Bytes) -> std::io::Result<Bytes> {
         let (to, addr) =
             self.leader().filter(|&(id, _)| id != self.id).ok_or(std::io::ErrorKind::NotConnected)?;
-        let request =
-            Request { to, cluster: self.cluster, kind: Kind::Relay.into(), relayed, ..Default::default() };
+        let request = Request { kind: Kind::Relay.into(), relayed, ..Request::for_node(to, self.cluster) };
         Ok(self.relay.peers.call(&addr, &request).await?.relayed)
     }
 }

@@ -10,7 +10,7 @@ use prost::Message;
 use quinn::{ClientConfig, Connection, Endpoint, RecvStream, SendStream, crypto::rustls::QuicClientConfig};
 use tokio::{net::lookup_host, sync::watch};
 
-use super::formats::{Reply, Request};
+use super::formats::{Reply, Request, check_format};
 
 /// A node that is silent this long is dialled anew.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -115,7 +115,9 @@ pub async fn read_frame<T: Message + Default>(recv: &mut RecvStream) -> io::Resu
 }
 
 pub async fn read_reply(recv: &mut RecvStream) -> io::Result<Reply> {
-    match read_frame(recv).await? {
+    let reply: Reply = read_frame(recv).await?;
+    check_format(reply.format).map_err(io::Error::other)?;
+    match reply {
         Reply { error: Some(error), .. } => Err(io::Error::other(error)),
         reply => Ok(reply),
     }

@@ -1,77 +1,44 @@
-//! A commit as an entry of Raft's log carries it. Never change or reuse a tag.
+//! A commit as an entry of Raft's log carries it: three numbers, and then its changes as the store encodes them.
 
 use std::fmt;
 
-use bytes::Bytes;
-use popq_engine::rows::{Commit, Family, StoreError};
+use bytes::{Buf, BufMut, Bytes};
+use popq_engine::rows::{Commit, StoreError};
+use popq_storage::{Change, LoggedCommit};
 use prost::Message;
 
-/// An encoded [`ProposedCommit`].
+const NUMBERS_BYTES: usize = 3 * size_of::<u64>();
+
 #[derive(Clone)]
 pub struct Proposal(pub Bytes);
 
-/// One commit of an engine.
-#[derive(Message)]
-struct ProposedCommit {
+/// The commits that a node has applied: they are of one engine, and have no gaps.
+#[derive(Clone, Copy)]
+pub struct Sequence {
     /// The index of the blank entry after which that engine was loaded.
-    #[prost(uint64, tag = "1")]
-    load: u64,
-    #[prost(uint64, tag = "2")]
-    number: u64,
-    #[prost(uint64, tag = "3")]
-    freed_bytes: u64,
-    /// Range deletes come before the other changes to their family.
-    #[prost(message, repeated, tag = "4")]
-    rows: Vec<Change>,
-}
-
-#[derive(Message)]
-struct Change {
-    /// The family's place in [`Family::ALL`].
-    #[prost(uint32, tag = "1")]
-    family: u32,
-    #[prost(bytes = "vec", tag = "2")]
-    key: Vec<u8>,
-    /// A delete has no value.
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    value: Option<Bytes>,
-    /// A range delete has an end.
-    #[prost(bytes = "vec", optional, tag = "4")]
-    end: Option<Vec<u8>>,
+    pub load: u64,
+    pub last_commit: u64,
 }
 
 impl Proposal {
     pub fn new(load: u64, commit: &Commit) -> Self {
-        let mut rows = Vec::new();
-        for (family, changes) in (0..).zip(Family::ALL.map(|family| commit.changes(family))) {
-            let change = |key: &[u8], value, end| Change { family, key: key.to_vec(), value, end };
-            rows.extend(
-                changes.cleared.iter().map(|range| change(&range.start, None, Some(range.end.clone()))),
-            );
-            rows.extend(changes.rows.iter().map(|(key, value)| change(key, value.clone(), None)));
-        }
-        Self(
-            ProposedCommit { load, number: commit.number, freed_bytes: commit.freed_bytes, rows }
-                .encode_to_vec()
-                .into(),
-        )
+        let changes = Change::all_of(commit);
+        let mut bytes =
+            Vec::with_capacity(NUMBERS_BYTES + changes.iter().map(Change::encoded_bytes).sum::<usize>());
+        [load, commit.number, commit.freed_bytes].into_iter().for_each(|number| bytes.put_u64(number));
+        changes.iter().for_each(|change| change.append_to(&mut bytes));
+        Self(bytes.into())
     }
 
-    /// Adds it to `commit` if it is the next of the engine `load`, and says whether it is.
-    pub fn add_to(&self, commit: &mut Commit, load: u64) -> Result<bool, StoreError> {
-        let changes: ProposedCommit = decode(self.0.clone())?;
-        if changes.load != load || changes.number != commit.number + 1 {
-            return Ok(false);
+    /// Gives its commit if that is the next of `sequence`, and moves that on. The log has it under `key`.
+    pub fn next_of(self, sequence: &mut Sequence, key: Vec<u8>) -> Result<Option<LoggedCommit>, StoreError> {
+        let mut numbers = self.0.get(..NUMBERS_BYTES).ok_or_else(|| unreadable("it is too short"))?;
+        let [load, number, freed_bytes] = [(); 3].map(|()| numbers.get_u64());
+        if load != sequence.load || number != sequence.last_commit + 1 {
+            return Ok(None);
         }
-        (commit.number, commit.freed_bytes) = (changes.number, commit.freed_bytes + changes.freed_bytes);
-        for Change { family, key, value, end } in changes.rows {
-            let family = *Family::ALL.get(family as usize).ok_or_else(|| newer("a column family"))?;
-            match end {
-                Some(end) => commit.clear(family, key..end),
-                None => commit.set(family, key, value),
-            }
-        }
-        Ok(true)
+        sequence.last_commit = number;
+        Ok(Some(LoggedCommit { key, value: self.0, changes_at: NUMBERS_BYTES, freed_bytes }))
     }
 }
 
@@ -88,8 +55,11 @@ impl fmt::Debug for Proposal {
 }
 
 pub fn decode<T: Message + Default>(bytes: Bytes) -> Result<T, StoreError> {
-    T::decode(bytes)
-        .map_err(|fault| StoreError::Damaged(format!("a record of the cluster cannot be read: {fault}")))
+    T::decode(bytes).map_err(unreadable)
+}
+
+pub fn unreadable(fault: impl fmt::Display) -> StoreError {
+    StoreError::Damaged(format!("a record of the cluster cannot be read: {fault}"))
 }
 
 pub fn newer(what: &str) -> StoreError {

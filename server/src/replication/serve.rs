@@ -8,11 +8,12 @@ use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::MutexGuard;
 
 use super::{
-    formats::{Kind, Reply, Request},
+    formats::{Kind, Reply, Request, check_format},
     node::Node,
     peers::{read_frame, write_frame},
     snapshot::{Data, Folder, Snapshot},
 };
+use crate::data_dir::FORMAT;
 
 /// Raft answers a heartbeat only once all earlier entries are synced. After this long it is answered
 /// without Raft, or a slow disk would look like a node that is gone.
@@ -31,14 +32,9 @@ impl Node {
             tokio::spawn(async move {
                 let reply = node.answer(&connection, &send, &mut recv).await;
                 popq_transport::discard(recv);
-                write_frame(
-                    &mut send,
-                    &reply.unwrap_or_else(|error| Reply {
-                        error: Some(error.to_string()),
-                        ..Default::default()
-                    }),
-                )
-                .await
+                let reply = reply
+                    .unwrap_or_else(|error| Reply { error: Some(error.to_string()), ..Default::default() });
+                write_frame(&mut send, &Reply { format: Some(FORMAT), ..reply }).await
             });
         }
     }
@@ -73,6 +69,7 @@ impl Node {
         recv: &mut RecvStream,
     ) -> Result<Reply, Box<dyn Error + Send + Sync>> {
         let request: Request = read_frame(recv).await?;
+        check_format(request.format)?;
         if request.to != self.id {
             return Err(format!("this is node {}, not {}", self.id, request.to).into());
         }

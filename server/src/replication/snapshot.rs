@@ -1,5 +1,5 @@
-//! Copying a whole store to a node that the log cannot bring up to date: the files of a RocksDB
-//! checkpoint, one after the other on one stream.
+//! Copying a whole store to a node that the log cannot bring up to date: its tables and segments,
+//! one after the other on one stream.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use popq_engine::rows::StoreError;
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use quinn::{RecvStream, SendStream};
 use tempfile::TempDir;
 use tokio::{
@@ -28,7 +28,7 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 pub enum Data {
     /// When it is sent it may be further on than its meta says, which Raft allows for.
-    Live(Arc<Rocks>),
+    Live(Arc<DiskStore>),
     Received(Folder, Box<Applied>),
 }
 

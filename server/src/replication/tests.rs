@@ -26,10 +26,10 @@ struct Fresh;
 impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let [log, store] =
-            ["raft", "store"].map(|name| Arc::new(folders::create(&dir.path().join(name)).unwrap()));
-        let machine = Machine::new(store, Scratch::new(dir.path()).unwrap()).unwrap();
-        Ok((dir, Log::start(log).unwrap(), machine))
+        let store = Arc::new(folders::create(&dir.path().join("store")).unwrap());
+        let log = Log::start(store.clone(), 1 << 20).unwrap();
+        let machine = Machine::new(store, Scratch::new(dir.path()).unwrap(), log.clone()).unwrap();
+        Ok((dir, log, machine))
     }
 }
 

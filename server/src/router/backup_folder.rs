@@ -3,12 +3,12 @@
 use std::{path::Path, sync::Arc};
 
 use popq_protocol::wire::{Code, Refusal};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 
 use super::backups::Backups;
 use crate::data_dir::DataDir;
 
-pub fn backups(data: &Arc<DataDir>, store: &Arc<Rocks>) -> Backups {
+pub fn backups(data: &Arc<DataDir>, store: &Arc<DiskStore>) -> Backups {
     // Weak, so that a connection that lingers does not keep the folder locked.
     let (data, store) = (Arc::downgrade(data), store.clone());
     Backups::new(move |path: &Path| {

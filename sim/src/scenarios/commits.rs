@@ -26,7 +26,7 @@ fn calls_that_come_during_a_sync_share_the_next_commit_and_its_run() {
     }
     broker.advance(secs(0));
 
-    assert_eq!((broker.replies.len(), broker.commits, broker.store.count(Family::Messages)), (100, 2, 4));
+    assert_eq!((broker.replies.len(), broker.commits, broker.store.chunk_rows()), (100, 2, 4));
 }
 
 #[test]

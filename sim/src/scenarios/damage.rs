@@ -6,16 +6,16 @@ use popq_storage::{MemoryStore, Survey, UNREADABLE};
 
 use super::*;
 
-const HEADER: usize = 1;
-const BODIES: usize = 4;
+const HEADER: Family = Family::Messages;
+const BODIES: Family = Family::Bodies;
 
 /// Three chunks of two messages, with a bit flipped in one row of the middle one, or that row gone.
-fn damaged_broker(row: usize, is_gone: bool) -> Sim {
+fn damaged_broker(row: Family, is_gone: bool) -> Sim {
     let mut broker = Sim::new();
     [["a", "b"], ["c", "d"], ["e", "f"]].into_iter().for_each(|chunk| broker.send(chunk));
     broker.call(create_group("default"));
-    broker.store.with(Family::Messages, |rows| {
-        let key = rows.keys().nth(row).unwrap().clone();
+    broker.store.with(row, |rows| {
+        let key = rows.keys().nth(1).unwrap().clone();
         let value = rows.remove(&key).unwrap();
         rows.extend((!is_gone).then(|| (key, [&[value[0] ^ 1], &value[1..]].concat().into())));
     });
@@ -49,7 +49,7 @@ fn a_damaged_header_is_counted_and_stops_neither_pops_nor_trimming() {
 
         broker.crash(secs(100 * 3600));
         broker.advance(secs(1));
-        assert_eq!((broker.store.count(Family::Messages), broker.stats().topic_bytes), (0, 0));
+        assert_eq!((broker.store.chunk_rows(), broker.stats().topic_bytes), (0, 0));
     }
 }
 
@@ -94,7 +94,7 @@ fn a_block_of_many_headers_stops_neither_seeks_nor_pops_nor_trimming() {
     assert_eq!(([broker.drain(), broker.drain()].concat().len(), broker.stats().damaged), (2049, 6144));
     broker.crash(secs(100 * 3600));
     broker.advance(secs(1));
-    assert_eq!(broker.store.count(Family::Messages), 0);
+    assert_eq!(broker.store.chunk_rows(), 0);
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn dead_letters_wait_while_their_topic_is_missing_or_full_though_the_log_is_trim
     limit_dlq(&mut broker, 0);
     broker.advance(secs(1));
     assert_eq!(bodies(&pop_moved(&mut broker)), ["a"]);
-    assert_eq!((broker.stats().dead, broker.store.count(Family::Messages)), (0, 2));
+    assert_eq!((broker.stats().dead, broker.store.chunk_rows()), (0, 2));
     assert_eq!(broker.stats().stuck, None);
 }
 

@@ -104,7 +104,7 @@ fn a_pop_that_races_a_delete_is_told_to_pop_again() {
 
     let again = wire::Popped { group_serial: Some(1), ..wire::Popped::pop_again() };
     assert_eq!(broker.reply_to(racing), Ok(Some(Answer::Popped(again))));
-    assert_eq!((broker.store.count(Family::Messages), broker.store.count(Family::Meta)), (0, 1));
+    assert_eq!((broker.store.chunk_rows(), broker.store.count(Family::Meta)), (0, 1));
 }
 
 #[test]

@@ -38,11 +38,11 @@ fn a_message_stays_until_it_is_finished_and_old_and_then_leaves_no_row() {
     broker.send(["young"]);
     assert_eq!(broker.drain(), ["timed", "young"]);
     broker.advance(secs(9));
-    assert_eq!(broker.store.count(Family::Messages), 2);
+    assert_eq!(broker.store.chunk_rows(), 2);
     broker.advance(secs(3));
     // The two rows of a block of ids stay.
     assert_eq!(
-        [Family::Messages, Family::Dead, Family::Index].map(|family| broker.store.count(family)),
+        [broker.store.chunk_rows(), broker.store.count(Family::Dead), broker.store.count(Family::Index)],
         [0, 0, 2]
     );
     broker.advance(secs(700));
@@ -99,7 +99,7 @@ fn a_dead_letter_outlives_its_run_and_holds_nothing_else() {
     let again = broker.pop_one(secs(1));
     broker.advance(secs(1));
     assert_eq!(
-        (again.id, broker.drain().concat(), broker.store.count(Family::Messages)),
+        (again.id, broker.drain().concat(), broker.store.chunk_rows()),
         (batch[1].id, "redriven".into(), 0)
     );
 }
@@ -123,11 +123,11 @@ fn at_max_bytes_finished_messages_go_and_else_sends_are_refused_with_the_reason(
 fn on_a_full_disk_only_sends_are_refused_and_finished_messages_go_oldest_first() {
     let mut broker = Sim::new();
     send_runs(&mut broker, 10);
-    broker.set_space(Space { room_bytes: 0, shed_bytes: 0 });
+    broker.set_space(Space { room_bytes: 0, expected_room_bytes: 0, shed_bytes: 0 });
     assert_refused(&mut broker, send([message("")]), Code::NoRoom, "disk is nearly full");
     assert_eq!(broker.drain().len(), 10);
 
-    broker.set_space(Space { room_bytes: 1000, shed_bytes: 300 });
+    broker.set_space(Space { room_bytes: 1000, expected_room_bytes: 0, shed_bytes: 300 });
     broker.call(seek("t", "default", Some(0)));
     assert_eq!(broker.drain().iter().map(|body| body.trim()).collect::<String>(), "3456789");
     broker.send(["fits"]);
@@ -138,7 +138,7 @@ fn an_ack_whose_sends_find_no_room_costs_no_attempt_and_its_repeat_stays_ok() {
     let mut broker = broker_with(["a", "b"]);
     let (batch, forward) = (broker.pop(2, secs(5)), ack_and_send("out", [message("x")]));
     broker.settle(forward.clone(), &batch[0]);
-    broker.set_space(Space { room_bytes: 0, shed_bytes: 0 });
+    broker.set_space(Space { room_bytes: 0, expected_room_bytes: 0, shed_bytes: 0 });
     assert_eq!(broker.settle(forward.clone(), &batch[0]), Status::Ok);
     assert_eq!(broker.try_call(settle(forward, receipts(&batch[1..]))).unwrap_err().code(), Code::NoRoom);
 
@@ -160,7 +160,7 @@ fn compression_shrinks_what_it_can_and_may_change_at_any_time() {
     broker.crash(secs(1));
 
     let sizes: Vec<_> =
-        broker.store.with(Family::Messages, |rows| rows.values().skip(6).map(|row| row.len()).collect());
+        broker.store.with(Family::Bodies, |rows| rows.values().map(|row| row.len()).collect());
     assert!(matches!(sizes[..], [..300, 6, ..300, 6, 15_005, 6]), "{sizes:?}");
     assert_eq!(broker.drain(), [&text, "x"].repeat(3));
 }

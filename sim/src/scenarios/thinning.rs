@@ -143,11 +143,11 @@ fn what_was_left_goes_when_it_is_finished_and_gaps_leave_no_rows() {
     broker.call(settle(ACK, receipts(&batch[1..3])));
     broker.advance(secs(5));
     // Two chunks of two rows each, and one gap between them.
-    assert_eq!((broker.stats().topic_bytes, broker.store.count(Family::Messages)), (2 * 108, 5));
+    assert_eq!((broker.stats().topic_bytes, broker.store.chunk_rows()), (2 * 108, 5));
 
     broker.call(settle(ACK, receipts(&batch)));
     broker.advance(secs(5));
-    assert_eq!((broker.stats().topic_bytes, broker.store.count(Family::Messages)), (0, 0));
+    assert_eq!((broker.stats().topic_bytes, broker.store.chunk_rows()), (0, 0));
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_nearly_full_disk_gets_room_from_behind_an_unfinished_message() {
     (0..10).for_each(|number| broker.send([body(number)]));
     let batch = broker.pop(10, secs(60));
     broker.call(settle(ACK, receipts(&batch[1..])));
-    broker.set_space(Space { room_bytes: 0, shed_bytes: 300 });
+    broker.set_space(Space { room_bytes: 0, expected_room_bytes: 0, shed_bytes: 300 });
     broker.call(seek("t", "default", Some(0)));
     assert_eq!(numbers(broker.drain()), [0, 4, 5, 6, 7, 8, 9]);
 }
@@ -182,10 +182,12 @@ fn a_gap_is_no_damage_but_a_chunk_that_is_missing_beside_one_is() {
     assert_eq!((&survey.findings[..], survey.messages), (&[][..], 3));
     let salvaged = Arc::new(MemoryStore::default());
     survey.salvage(salvaged.clone(), 7).unwrap();
-    assert_eq!(salvaged.count(Family::Messages), broker.store.count(Family::Messages));
+    assert_eq!(salvaged.chunk_rows(), broker.store.chunk_rows());
 
     // The rows of the chunk that ends at offset 16.
-    broker.store.with(Family::Messages, |rows| rows.retain(|key, _| key[8] > 1 || key.last() != Some(&16)));
+    for family in [Family::Messages, Family::Bodies] {
+        broker.store.with(family, |rows| rows.retain(|key, _| key[8] > 1 || key.last() != Some(&16)));
+    }
     broker.crash(secs(1));
     let findings = Survey::of(broker.store.clone(), true).unwrap().findings;
     assert!(findings.iter().map(|finding| finding.place.clone()).eq([Some((0, 0, 15..16))]), "{findings:?}");

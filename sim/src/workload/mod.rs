@@ -134,7 +134,7 @@ impl World {
 
     fn fill_the_disk(&mut self, topic: &str) {
         let send = self.send(topic);
-        self.broker.set_space(Space { room_bytes: 0, shed_bytes: 100_000 });
+        self.broker.set_space(Space { room_bytes: 0, expected_room_bytes: 0, shed_bytes: 100_000 });
         self.model.disk_is_full = true;
         self.alone(send);
         self.model.disk_is_full = false;

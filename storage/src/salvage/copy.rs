@@ -41,10 +41,10 @@ impl Survey {
             copy.id_blocks(id)?;
             copy.deferred(id)?;
             match self.has_progress {
-                true => topic
-                    .groups
-                    .keys()
-                    .try_for_each(|&group| copy.readable(chunks::copies(group).into_raw()))?,
+                true => {
+                    let mut copies = topic.groups.keys().flat_map(|&group| chunks::copies(group));
+                    copies.try_for_each(|rows| copy.readable(rows.into_raw()))?;
+                }
                 false => copy.restart_groups(topic),
             }
         }

@@ -159,10 +159,15 @@ impl Survey {
         self.messages += readable;
         for (&id, group) in &topic.groups {
             let mut mismatch = None;
-            let unread = for_each_intact(&self.rows, chunks::copies(id).into_raw(), |key, value| {
-                mismatch = mismatch.take().or(bodies::verified(key, &value).err());
-                Ok(())
-            })?;
+            let mut unread = None;
+            for rows in chunks::copies(id) {
+                let (family, range) = rows.into_raw();
+                let damage = for_each_intact(&self.rows, (family, range), |key, value| {
+                    mismatch = mismatch.take().or(bodies::verified(family, key, &value).err());
+                    Ok(())
+                })?;
+                unread = unread.or(damage);
+            }
             let group = &group.settings.name;
             self.findings.extend(unread.or(mismatch).map(|error| {
                 lost(format!(

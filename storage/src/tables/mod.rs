@@ -1,15 +1,10 @@
-//! The tables of rows, on RocksDB.
+//! The tables of rows, on RocksDB. They are written without RocksDB's own log, and flushed all at once.
 
-mod confirmed;
 mod db;
-mod disk;
-mod open;
+mod garbage;
 mod options;
-mod readings;
-mod rocks;
-mod space;
+pub mod values;
 
-pub use open::ReadOnly;
+pub use db::{Batch, Tables, failure, failure_to_open};
+pub use garbage::Garbage;
 pub use options::Tuning;
-pub use readings::Readings;
-pub use rocks::{DISK_SECONDS, Rocks};

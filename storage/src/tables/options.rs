@@ -2,14 +2,13 @@
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, Env, Options,
-    WriteBufferManager,
 };
 
-use popq_engine::rows::Family;
+use popq_engine::rows::{Family, StoreError};
+
+use crate::changes::Table;
 
 const MIB: usize = 1 << 20;
-/// Bodies of at least this size go to blob files, which compaction does not rewrite.
-const BLOB_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -32,23 +31,27 @@ impl Tuning {
         disk_reserve_bytes: None,
     };
 
-    /// What is in memtables takes room in the log, and as much again when it is flushed.
+    /// What is not yet flushed takes room in the log, and its rows as much again when they are.
     pub fn for_disk(self, total_bytes: u64) -> Self {
         let most = usize::try_from(total_bytes / 8).unwrap_or(usize::MAX).max(MIB);
         Self { memtables_bytes: self.memtables_bytes.min(most), ..self }
     }
 
-    pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.create_missing_column_families(true);
-        // Also bounds what a start after a crash must replay.
-        options.set_max_total_wal_size(self.memtables_bytes as u64 * 4 / 3);
-        options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(
-            self.memtables_bytes,
-            false,
-        ));
-        // So that a log that is missing or short is noticed even if later ones are whole.
-        options.set_track_and_verify_wals_in_manifest(true);
+    /// The tables are flushed when they have this much in memory. The flush before may still hold as much.
+    pub fn flush_at_row_bytes(&self) -> u64 {
+        self.memtables_bytes as u64 / 4
+    }
+
+    /// They are also flushed when the log has grown by this much, which bounds what a start must replay.
+    pub fn flush_at_log_bytes(&self) -> u64 {
+        (self.memtables_bytes as u64).min(1 << 30)
+    }
+
+    pub fn options(&self) -> Result<Options, StoreError> {
+        // Only the store knows when the log is durable as far as the tables have got, so only it may flush.
+        let options = Options::default().get_options_from_string("avoid_flush_during_shutdown=true");
+        let mut options = options.map_err(|error| StoreError::Failed(error.into_string()))?;
+        options.set_atomic_flush(true);
         // A quarter of the jobs, and at least one, are flushes.
         options
             .set_max_background_jobs((self.compaction_threads + (self.compaction_threads / 3).max(1)) as i32);
@@ -64,28 +67,18 @@ impl Tuning {
         options.set_allow_concurrent_memtable_write(false);
         // Tables are written back in steps, so that one large sync does not hold up the log's.
         options.set_bytes_per_sync(MIB as u64);
-        options
+        Ok(options)
     }
 
-    pub fn families(&self) -> [ColumnFamilyDescriptor; Family::ALL.len()] {
-        self.descriptors(true)
-    }
-
-    /// They are never compacted.
-    pub fn families_at_rest(&self) -> [ColumnFamilyDescriptor; Family::ALL.len()] {
-        self.descriptors(false)
-    }
-
-    fn descriptors(&self, compacts: bool) -> [ColumnFamilyDescriptor; Family::ALL.len()] {
+    pub fn families(&self) -> Vec<ColumnFamilyDescriptor> {
         let cache = Cache::new_lru_cache(self.block_cache_bytes);
-        Family::ALL.map(|family| {
-            let mut options = self.family_options(family, &cache);
-            options.set_disable_auto_compactions(!compacts);
-            ColumnFamilyDescriptor::new(family.name(), options)
-        })
+        Table::all()
+            .map(|of| ColumnFamilyDescriptor::new(of.name(), self.family_options(of, &cache)))
+            .collect()
     }
 
-    fn family_options(&self, family: Family, cache: &Cache) -> Options {
+    fn family_options(&self, of: Table, cache: &Cache) -> Options {
+        use Family::{Bodies, Index, Keys, Messages, Meta};
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(cache);
         table.set_cache_index_and_filter_blocks(true);
@@ -95,21 +88,22 @@ impl Tuning {
         table.set_partition_filters(true);
         let mut options = Options::default();
         options.set_compression_type(DBCompressionType::None);
-        options.set_write_buffer_size(self.memtables_bytes / if family == Family::Messages { 6 } else { 12 });
-        options.set_max_write_buffer_number(4);
+        // The store flushes long before this is reached.
+        let write_buffer_bytes = self.memtables_bytes + 64 * MIB;
+        options.set_write_buffer_size(write_buffer_bytes);
+        options.set_arena_block_size(MIB / 4);
+        options.set_max_write_buffer_number(2);
         // A compaction takes up to 25 times this, and needs as much free space.
         options.set_target_file_size_base(self.memtables_bytes as u64 / 12);
-        if matches!(family, Family::Messages | Family::Deferred) {
-            options.set_enable_blob_files(true);
-            options.set_min_blob_size(BLOB_BYTES);
-        }
         // Nearly every read of it is for a row that is not there.
-        if family == Family::Keys {
+        if of == Table::Rows(Keys) {
             table.set_bloom_filter(10.0, false);
-            options.set_memtable_prefix_bloom_ratio(0.05);
+            options.set_memtable_prefix_bloom_ratio(
+                self.flush_at_row_bytes() as f64 / 50.0 / write_buffer_bytes as f64,
+            );
             options.set_memtable_whole_key_filtering(true);
         }
-        if !matches!(family, Family::Meta | Family::Messages | Family::Keys | Family::Index) {
+        if !matches!(of, Table::Rows(Meta | Messages | Bodies | Keys | Index)) {
             options.add_compact_on_deletion_collector_factory(16_384, 8192, 0.5);
         }
         options.set_block_based_table_factory(&table);

@@ -16,12 +16,17 @@ async fn direct(settings: &str) -> Result<Cluster> {
     Cluster::start_with(POPQ, settings, false, None).await
 }
 
-async fn until_the_others_have_trimmed(cluster: &Cluster, client: &Client, away: usize) -> Result<()> {
-    for node in [1, 2].map(|step| &cluster.nodes[(away + step) % 3]) {
-        eventually("the log is small", async || {
+/// Sends until each of these nodes has trimmed `entries`.
+async fn until_trimmed(
+    nodes: impl IntoIterator<Item = &Broker>,
+    client: &Client,
+    entries: u32,
+) -> Result<()> {
+    for node in nodes {
+        eventually("the log is trimmed", async || {
             client.send("filler", vec![0; 20_000]).await?;
-            let files = node.data().join("raft").read_dir()?.filter_map(|file| file.ok()?.metadata().ok());
-            Ok((files.map(|file| file.len()).sum::<u64>() < 10 << 20).then_some(()))
+            let trimmed = http::metric(&node.http, "popq_raft_trimmed_entries_total")?;
+            Ok(trimmed.filter(|&trimmed| trimmed >= entries.into()))
         })
         .await?;
     }
@@ -191,7 +196,7 @@ async fn a_copy_of_the_store_goes_on_after_a_silence() -> Result<()> {
         logs.iter().map(count).sum::<Result<usize>>()
     };
 
-    until_the_others_have_trimmed(&cluster, &client, 0).await?;
+    until_trimmed(&cluster.nodes[1..], &client, 30).await?;
     let before = cluster.relays[0].request_bytes();
     cluster.nodes[0].restart()?;
     let has_begun = async || Ok((cluster.relays[0].request_bytes() > before + (4 << 20)).then_some(()));
@@ -215,7 +220,7 @@ async fn the_log_is_trimmed_and_a_node_that_missed_it_gets_the_store_and_can_lea
     for body in &bodies {
         client.send("t", body.clone()).await?;
     }
-    until_the_others_have_trimmed(&cluster, &client, away).await?;
+    until_trimmed([1, 2].map(|step| &cluster.nodes[(away + step) % 3]), &client, 40).await?;
 
     cluster.nodes[away].restart()?;
     cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
@@ -272,14 +277,14 @@ async fn a_cluster_shrinks_to_one_node_that_goes_on_serving() -> Result<()> {
 
 #[tokio::test]
 async fn a_leader_whose_store_is_damaged_exits_and_the_others_deliver_all() -> Result<()> {
-    let (mut cluster, bodies) = (direct("").await?, random_bodies(20, 5000));
+    let (mut cluster, bodies) = (direct("cluster_log = '16KiB'").await?, random_bodies(20, 50_000));
     let client = cluster.client_builder().connect().await?;
     client.send_batch("t", bodies.clone()).await?;
     cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
-    // A start turns its log into tables.
-    cluster.nodes[0].restart()?;
+    // Now only pops read the bodies.
+    until_trimmed(&cluster.nodes[..1], &client, 20).await?;
     cluster.nodes[0].stop()?;
-    damage::flip_in(&cluster.nodes[0], ".blob", &bodies[7])?;
+    damage::flip_in(&cluster.nodes[0], ".seg", &bodies[7])?;
     cluster.nodes[0].restart()?;
 
     let exit = eventually("it has led, and met the damage", async || {
@@ -306,17 +311,8 @@ async fn a_node_that_has_lost_its_log_does_not_start() -> Result<()> {
     let node = &mut cluster.nodes[0];
     node.process.kill();
 
-    let raft = node.data().join("raft");
-    for file in raft
-        .read_dir()?
-        .flatten()
-        .filter(|file| file.path().extension().is_some_and(|ending| ending == "log"))
-    {
-        std::fs::remove_file(file.path())?;
-    }
-    popq(node, "serve --data data --listen 127.0.0.1:0").fails(1, "were confirmed and are missing");
-    std::fs::remove_dir_all(raft)?;
-    popq(node, "serve --data data --listen 127.0.0.1:0").fails(1, "`raft` folder is missing");
+    node.store_files(".seg")?.into_iter().try_for_each(std::fs::remove_file)?;
+    popq(node, "serve --data data --listen 127.0.0.1:0").fails(1, ".seg is missing");
     Ok(())
 }
 
@@ -339,11 +335,12 @@ async fn only_a_certificate_of_the_cluster_makes_a_node() -> Result<()> {
                     .await?
                     .open_bi()
                     .await?;
-            // A status request for node 1, of no cluster.
+            // A status request for node 1, as a node of format 1 makes it.
             send.write_all(&[0, 0, 0, 2, 8, 1]).await?;
-            anyhow::Ok(recv.read_to_end(4096).await?)
+            anyhow::Ok(String::from_utf8_lossy(&recv.read_to_end(4096).await?).into_owned())
         };
-        assert_eq!(ask.await.is_ok_and(|reply| reply.ends_with(b"this node is of another cluster")), is_node);
+        let refusal = "a node of format 2 and one of format 1 cannot work together";
+        assert_eq!(ask.await.is_ok_and(|reply| reply.contains(refusal)), is_node);
     }
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! Files that are damaged, cut short or deleted: nothing is served damaged or dropped in silence.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::*;
 
-/// A broker that was killed with 200 commits of one message each in its write-ahead log.
+/// A broker that was killed with 200 commits of one message each in its log, and none in its tables.
 async fn killed(size: usize) -> Result<(Broker, Vec<Vec<u8>>)> {
     let ((mut broker, client), bodies) = (start().await?, random_bodies(200, size));
     for body in &bodies {
@@ -14,18 +17,26 @@ async fn killed(size: usize) -> Result<(Broker, Vec<Vec<u8>>)> {
     Ok((broker, bodies))
 }
 
-/// Flips a bit of `body` in the file that holds it, and names that file.
-pub fn flip_in(broker: &Broker, ending: &str, body: &[u8]) -> Result<std::path::PathBuf> {
-    for path in broker.store_files(ending)? {
-        let mut bytes = fs::read(&path)?;
-        // The log breaks records at its blocks, so either end will do.
-        let ends = [&body[..16], &body[body.len() - 16..]];
-        if let Some(at) = bytes.windows(16).position(|part| ends.contains(&part)) {
-            bytes[at] ^= 1;
-            return Ok(fs::write(&path, bytes).map(|()| path)?);
+/// Gives the last of the files that hold `body`, its bytes, and where in them the body starts.
+fn find_in(broker: &Broker, ending: &str, body: &[u8]) -> Result<(PathBuf, Vec<u8>, usize)> {
+    for path in broker.store_files(ending)?.into_iter().rev() {
+        let bytes = fs::read(&path)?;
+        if let Some(at) = bytes.windows(body.len().min(16)).position(|part| body.starts_with(part)) {
+            return Ok((path, bytes, at));
         }
     }
     anyhow::bail!("no {ending} file holds the body")
+}
+
+/// Flips a bit of `body` in the file that holds it, and names that file.
+pub fn flip_in(broker: &Broker, ending: &str, body: &[u8]) -> Result<PathBuf> {
+    let (path, mut bytes, at) = find_in(broker, ending, body)?;
+    bytes[at] ^= 1;
+    Ok(fs::write(&path, bytes).map(|()| path)?)
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().unwrap().to_str().unwrap()
 }
 
 fn cut(path: &Path, length: impl Fn(u64) -> u64) -> Result<()> {
@@ -62,8 +73,8 @@ async fn salvaged(broker: &Broker) -> Result<Vec<popq_client::Bytes>> {
 async fn a_log_with_a_flipped_bit_is_refused_and_salvaged_up_to_there() -> Result<()> {
     for damaged in [100, 199] {
         let (broker, bodies) = killed(100).await?;
-        let log = flip_in(&broker, ".log", &bodies[damaged])?;
-        is_refused_untouched(&broker, log.file_name().unwrap().to_str().unwrap())?;
+        let log = flip_in(&broker, ".seg", &bodies[damaged])?;
+        is_refused_untouched(&broker, name(&log))?;
         assert!(salvaged(&broker).await? == bodies[..damaged]);
     }
     Ok(())
@@ -72,8 +83,8 @@ async fn a_log_with_a_flipped_bit_is_refused_and_salvaged_up_to_there() -> Resul
 #[tokio::test]
 async fn a_log_that_is_cut_short_or_deleted_is_refused() -> Result<()> {
     let (broker, bodies) = killed(100).await?;
-    let log = broker.store_files(".log")?.pop().unwrap();
-    cut(&log, |length| length - 1)?;
+    let (log, _, at) = find_in(&broker, ".seg", &bodies[199])?;
+    cut(&log, |_| at as u64)?;
     is_refused_untouched(&broker, "commits 200 to 200 were confirmed and are missing")?;
     assert!(salvaged(&broker).await? == bodies[..199]);
 
@@ -82,20 +93,30 @@ async fn a_log_that_is_cut_short_or_deleted_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_older_log_that_is_cut_short_or_deleted_is_refused_though_the_newest_is_whole() -> Result<()> {
-    let mut broker = Broker::with_settings(POPQ, "memory = '128MiB'")?;
-    let client = broker.client().await?;
-    while broker.store_files(".log")?.len() < 2 {
-        client.send_batch("t", random_bodies(10, 100_000)).await?;
-    }
-    client.send("t", "last").await?;
-    broker.process.kill();
-    let log = broker.store_files(".log")?.remove(0);
+async fn an_older_segment_that_is_cut_short_or_deleted_is_refused_though_the_newest_is_whole() -> Result<()> {
+    // After a kill the segment is to be replayed. After a stop the tables only refer to it.
+    for is_killed in [true, false] {
+        let (mut broker, client) = start().await?;
+        while broker.store_files(".seg")?.len() < 2 {
+            client.send_batch("t", random_bodies(1, 100_000)).await?;
+        }
+        client.send("t", "last").await?;
+        if is_killed {
+            broker.process.kill()
+        } else {
+            broker.stop()?
+        }
+        let log = broker.store_files(".seg")?.remove(0);
 
-    cut(&log, |length| length / 2)?;
-    is_refused_untouched(&broker, "WAL")?;
-    fs::remove_file(log)?;
-    is_refused_untouched(&broker, "WAL")
+        cut(&log, |length| length / 2)?;
+        is_refused_untouched(&broker, name(&log))?;
+        fs::remove_file(&log)?;
+        is_refused_untouched(&broker, name(&log))?;
+        if !is_killed {
+            assert_eq!(salvaged(&broker).await?.last().unwrap(), "last");
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]
@@ -107,7 +128,9 @@ async fn a_torn_last_write_that_nobody_was_told_of_opens_by_itself() -> Result<(
     client.send("t", "torn").await?;
     broker.process.kill();
     // As if the power had failed in the middle of that write.
-    cut(&broker.store_files(".log")?.pop().unwrap(), |length| length - 20)?;
+    let (log, mut bytes, at) = find_in(&broker, ".seg", b"torn")?;
+    bytes[at..].fill(0);
+    fs::write(log, bytes)?;
     fs::write(side_file, confirmed)?;
 
     popq(&broker, "verify --data data --json").json();
@@ -117,8 +140,8 @@ async fn a_torn_last_write_that_nobody_was_told_of_opens_by_itself() -> Result<(
 }
 
 #[tokio::test]
-async fn a_flipped_bit_in_a_table_costs_only_its_block_and_is_reported() -> Result<()> {
-    for (size, ending) in [(500, ".sst"), (5000, ".blob")] {
+async fn a_flipped_bit_in_a_table_or_an_old_segment_costs_only_its_block_and_is_reported() -> Result<()> {
+    for (size, ending) in [(500, ".sst"), (5000, ".seg")] {
         let (mut broker, bodies) = killed(size).await?;
         broker.restart()?;
         broker.stop()?;
@@ -144,14 +167,14 @@ async fn a_flipped_bit_in_a_table_costs_only_its_block_and_is_reported() -> Resu
 }
 
 #[tokio::test]
-async fn a_deleted_table_or_side_file_is_refused_by_name() -> Result<()> {
+async fn a_deleted_table_segment_or_side_file_is_refused_by_name() -> Result<()> {
     let (mut broker, _) = killed(5000).await?;
     broker.restart()?;
     broker.stop()?;
     for path in
-        [broker.store_files(".sst")?, broker.store_files(".blob")?, broker.store_files("CONFIRMED")?].concat()
+        [broker.store_files(".sst")?, broker.store_files(".seg")?, broker.store_files("CONFIRMED")?].concat()
     {
-        let (name, bytes) = (path.file_name().unwrap().to_str().unwrap(), fs::read(&path)?);
+        let (name, bytes) = (name(&path), fs::read(&path)?);
         fs::remove_file(&path)?;
         popq(&broker, "serve --data data --listen 127.0.0.1:0").fails(1, name);
         assert_eq!(popq(&broker, "verify --data data").code, 1);

@@ -71,33 +71,86 @@ async fn a_job_that_waits_for_its_retry_keeps_only_its_own_room() -> Result<()> 
     Ok(())
 }
 
-/// Runs itself again in a mount namespace of its own, where the temporary folder has 96 MiB.
-#[tokio::test]
-async fn on_a_full_disk_sends_are_refused_and_resume_and_nothing_is_lost() -> Result<()> {
-    if std::env::var_os("POPQ_SMALL_DISK").is_some() {
-        return fill_the_disk().await;
+/// Runs the calling test again in a mount namespace of its own, where the temporary folder is what `mount` makes of
+/// these arguments. Says whether this is that second run, which does the work.
+pub fn is_on_own_disk(mount: &str) -> Result<bool> {
+    if std::env::var_os("POPQ_OWN_DISK").is_some() {
+        return Ok(true);
     }
     let folder = tempfile::tempdir()?;
-    let on_small_disk = |command: &[&std::ffi::OsStr]| {
-        let mount = r#"mount -t tmpfs -o size=96m tmpfs "$TMPDIR" && exec "$@""#;
-        let mut unshare = Command::new("unshare");
-        unshare
-            .args(["-rm", "sh", "-c", mount, "sh"])
+    let on_own_disk = |command: &[&std::ffi::OsStr]| {
+        Command::new("unshare")
+            .args(["-rm", "sh", "-c", &format!(r#"mount {mount} none "$TMPDIR" && exec "$@""#), "sh"])
             .args(command)
             .env("TMPDIR", folder.path())
-            .env("POPQ_SMALL_DISK", "1")
+            .env("POPQ_OWN_DISK", "1")
             .output()
     };
-    let needs = "this test needs `unshare -rm` to mount a tmpfs; CONTRIBUTING.md says how to allow that";
-    let tried = on_small_disk(&["true".as_ref()]).expect(needs);
+    let needs =
+        "this test needs `unshare -rm` to mount a file system; CONTRIBUTING.md says how to allow that";
+    let tried = on_own_disk(&["true".as_ref()]).expect(needs);
     assert!(tried.status.success(), "{needs}: {}", String::from_utf8_lossy(&tried.stderr));
-    let ran = on_small_disk(&[std::env::current_exe()?.as_ref(), "on_a_full_disk".as_ref()])?;
+    let (program, test) = (std::env::current_exe()?, std::thread::current());
+    let ran = on_own_disk(&[
+        program.as_ref(),
+        "--exact".as_ref(),
+        test.name().unwrap().as_ref(),
+        "--test-threads=2".as_ref(),
+    ])?;
     let (out, err) = (String::from_utf8(ran.stdout)?, String::from_utf8(ran.stderr)?);
     assert!(ran.status.success() && out.contains("1 passed"), "{out}{err}");
+    Ok(false)
+}
+
+/// ramfs has neither direct I/O nor preallocation.
+#[tokio::test]
+async fn it_runs_on_a_file_system_without_direct_io() -> Result<()> {
+    if is_on_own_disk("-t ramfs")? {
+        let ((mut broker, client), bodies) = (start().await?, random_bodies(100, 50_000));
+        for batch in bodies.chunks(10) {
+            client.send_batch("t", batch.to_vec()).await?;
+        }
+        broker.restart()?;
+        assert!(drain(&client, "t").await? == bodies);
+    }
     Ok(())
 }
 
-async fn fill_the_disk() -> Result<()> {
+#[tokio::test]
+async fn a_full_disk_takes_as_much_again_as_was_acked_though_another_topic_lies_between() -> Result<()> {
+    if !is_on_own_disk("-t tmpfs -o size=128m")? {
+        return Ok(());
+    }
+    let broker = Broker::start(POPQ)?;
+    let (client, bodies) =
+        (broker.client_builder().call_timeout(LONG).connect().await?, random_bodies(30, 5000));
+    let send = async |topic, count: usize| match client.send_batch(topic, bodies[..count].to_vec()).await {
+        Ok(sent) => Ok(sent.len()),
+        Err(error) if error.kind() == ErrorKind::NoRoom => Ok(0),
+        Err(error) => Err(error),
+    };
+    let (mut larger, mut smaller, mut again) = (0, 0, 0);
+    while let count @ 1.. = send("larger", 30).await? {
+        (larger, smaller) = (larger + count, smaller + send("smaller", 10).await?);
+    }
+    assert!(larger > 10_000 && drain(&client, "larger").await?.len() == larger, "{larger}");
+    eventually("as much is taken again", async || {
+        while let count @ 1.. = send("larger", 30).await? {
+            again += count;
+        }
+        Ok((again > larger * 9 / 10).then_some(()))
+    })
+    .await?;
+    let kept = drain(&client, "smaller").await?;
+    assert!(kept.len() == smaller && kept.chunks(10).all(|batch| batch == &bodies[..10]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_a_full_disk_sends_are_refused_and_resume_and_nothing_is_lost() -> Result<()> {
+    if !is_on_own_disk("-t tmpfs -o size=96m")? {
+        return Ok(());
+    }
     let broker = Broker::start(POPQ)?;
     let (client, bodies) =
         (broker.client_builder().call_timeout(LONG).connect().await?, random_bodies(100, 1000));

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::*;
 
-fn fixture() -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "fixtures", "format-1"].iter().collect()
+pub fn fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "fixtures", name].iter().collect()
 }
 
 fn lines(broker: &Broker, lines: &str) -> Vec<Value> {
@@ -50,18 +50,30 @@ async fn write_the_fixture() -> Result<()> {
     lines(&broker, "send t cancelled --key c --hold; cancel --topic t --key c");
     lines(&broker, "token create mailer --send t --pop t* --out mailer.toml");
     broker.stats_when("t", |stats| stats.scheduled == 1).await?;
-    // Tables and a blob file from a start, and after it a write-ahead log.
+    // A gap, which lies behind a message that waits for its retry.
+    let finished = vec!["f".repeat(200); 8].join(" ");
+    lines(&broker, &format!("topic create thinned --retention 0s; send thinned waiting {finished}"));
+    settle("thinned", "nack --delay 30d");
+    (0..8).for_each(|_| settle("thinned", "ack"));
+    broker.stats_when("thinned", |stats| stats.topic_bytes < 100).await?;
+    // Tables from a stop, and after them a commit that only the log has.
+    broker.stop()?;
     broker.restart()?;
     lines(&broker, "send t logged");
     broker.process.kill();
 
-    let _ = std::fs::remove_dir_all(fixture());
-    std::fs::create_dir_all(fixture().join("store"))?;
-    std::fs::copy(broker.data().join("FORMAT"), fixture().join("FORMAT"))?;
+    let fixture = fixture("format-2");
+    let _ = std::fs::remove_dir_all(&fixture);
+    std::fs::create_dir_all(fixture.join("store"))?;
+    std::fs::copy(broker.data().join("FORMAT"), fixture.join("FORMAT"))?;
     for path in broker.store_files("")? {
         let name = path.file_name().unwrap().to_str().unwrap();
         if !["LOG", "OPTIONS", "LOCK", "RESERVE"].iter().any(|unneeded| name.starts_with(unneeded)) {
-            std::fs::copy(&path, fixture().join("store").join(name))?;
+            let mut bytes = std::fs::read(&path)?;
+            if name.ends_with(".seg") {
+                bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).unwrap().next_multiple_of(4096));
+            }
+            std::fs::write(fixture.join("store").join(name), bytes)?;
         }
     }
     Ok(())
@@ -69,7 +81,22 @@ async fn write_the_fixture() -> Result<()> {
 
 #[tokio::test]
 async fn a_store_of_format_1_opens_whole_and_drains() -> Result<()> {
-    let mut broker = Broker::on_copy_of(POPQ, &fixture(), "")?;
+    is_whole_and_drains(Broker::on_copy_of(POPQ, &fixture("format-1"), "")?).await
+}
+
+#[tokio::test]
+async fn a_store_of_format_2_opens_whole_and_drains() -> Result<()> {
+    let broker = Broker::on_copy_of(POPQ, &fixture("format-2"), "")?;
+    lines(&broker, "group create thinned new; group retry-now thinned default");
+    assert_eq!(
+        field(&lines(&broker, "pop thinned --max 9; pop thinned --max 9 --group new"), "body"),
+        ["waiting"; 2]
+    );
+    is_whole_and_drains(broker).await
+}
+
+/// The broker runs on a copy of a fixture.
+pub async fn is_whole_and_drains(mut broker: Broker) -> Result<()> {
     let client = broker.client().await?;
     // Its time may have come by now.
     client.reschedule_by_key("t", "s", NOW).await?;

@@ -20,6 +20,8 @@ mod input;
 mod keys;
 mod manual;
 #[cfg(target_os = "linux")]
+mod migration;
+#[cfg(target_os = "linux")]
 mod power;
 mod raw;
 mod retries;

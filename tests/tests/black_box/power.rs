@@ -93,20 +93,15 @@ async fn a_commit_costs_each_node_one_sync() -> Result<()> {
         .iter_mut()
         .map(|node| Trace::start(node, "delay_enter=1us"))
         .collect::<Result<Vec<_>>>()?;
-    let syncs = || {
-        traces
-            .iter()
-            .map(|trace| Ok(trace.syncs_in("raft")? + trace.syncs_in("store")?))
-            .collect::<Result<Vec<_>>>()
-    };
+    let syncs = || traces.iter().map(|trace| trace.syncs_in("store")).collect::<Result<Vec<_>>>();
     let (client, before, began) =
         (cluster.client_builder().connect().await?, syncs()?, std::time::Instant::now());
     for body in numbers(1000) {
         client.send("t", body).await?;
     }
 
-    // Three files are synced every second, and an election may add a few.
-    let most = 1100 + 3 * began.elapsed().as_secs() as usize;
+    // The side file is synced every second, and an election or a new segment may add a few.
+    let most = 1100 + began.elapsed().as_secs() as usize;
     let counts = Vec::from_iter(syncs()?.iter().zip(before).map(|(after, before)| after - before));
     assert!(counts.iter().all(|&count| count <= most) && counts.iter().sum::<usize>() >= 2000, "{counts:?}");
     Ok(())

@@ -12,7 +12,7 @@ use popq_protocol::{
     MessageId,
     wire::{self, Code, PutMode, Refusal, request::Call},
 };
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use serde::Deserialize;
 use tower::ServiceExt;
 
@@ -65,7 +65,11 @@ impl Api {
 }
 
 /// Gives what a node can answer without a leader: the list of nodes, to the first token.
-pub async fn answer_alone(router: &Arc<Router>, store: &Arc<Rocks>, request: &Request) -> Option<Response> {
+pub async fn answer_alone(
+    router: &Arc<Router>,
+    store: &Arc<DiskStore>,
+    request: &Request,
+) -> Option<Response> {
     let shown =
         request.bearer().filter(|_| request.method == "GET" && request.path == "/api/nodes")?.to_owned();
     let (access, rows) = (router.access.clone(), Rows::new(store.clone()));

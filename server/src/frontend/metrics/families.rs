@@ -127,7 +127,7 @@ pub struct BrokerState {
     pub certificate_expiry_seconds: Option<u64>,
     pub connections: u64,
     pub meters: Meters,
-    pub sync_times: Option<Histogram>,
+    pub sync_times: Histogram,
     /// A broker that serves says whether it has got the counts of all groups.
     pub has_all_counts: Option<bool>,
 }
@@ -157,7 +157,7 @@ impl Collector for BrokerState {
                 "From handing a commit over until it is durable, in a cluster on a majority.",
                 Some(&meters.commit),
             ),
-            ("popq_sync_seconds", "One synced write to this node's disk.", self.sync_times.as_ref()),
+            ("popq_sync_seconds", "One synced write to this node's disk.", Some(&self.sync_times)),
         ] {
             if let Some(histogram) = histogram {
                 histogram.encode(to.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
@@ -183,44 +183,41 @@ impl Collector for BrokerState {
     }
 }
 
-/// What RocksDB says of the broker's store, and in a cluster of its log too.
+/// What the broker's store says of itself.
 #[derive(Debug)]
 pub struct StoreState {
-    pub readings: Vec<Readings>,
+    pub readings: Readings,
     pub room_bytes: u64,
 }
 
 impl Collector for StoreState {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (to, all) = (&mut encoder, || self.readings.iter());
-        let sum = |part: fn(&Readings) -> u64| all().map(part).sum::<u64>();
-        single(to, "popq_disk_room_bytes", "What sends may still add to the disk.", self.room_bytes)?;
-        single(
-            to,
-            "popq_rocksdb_size_bytes",
-            "The size of its tables, blob files and memtables.",
-            sum(|of| of.bytes),
-        )?;
-        let pending = sum(|of| of.pending_compaction_bytes);
-        single(
-            to,
-            "popq_rocksdb_pending_compaction_bytes",
-            "What compactions have yet to rewrite.",
-            pending,
-        )?;
-        single(
-            to,
-            "popq_rocksdb_write_stalled",
-            "1 while it slows or stops writes.",
-            all().any(|of| of.is_stalled),
-        )?;
-        let stalled = Value::Real(all().map(|of| of.stalled_seconds).sum());
+        let (to, store) = (&mut encoder, &self.readings);
+        for (name, help, bytes) in [
+            ("popq_disk_room_bytes", "What sends may still add to the disk.", self.room_bytes),
+            ("popq_log_size_bytes", "The size of the commit log, which holds the bodies.", store.log_bytes),
+            (
+                "popq_log_live_bytes",
+                "How much of the log is bodies that are kept, at most.",
+                store.live_log_bytes,
+            ),
+            ("popq_rocksdb_size_bytes", "The size of RocksDB's tables and memtables.", store.table_bytes),
+            (
+                "popq_rocksdb_pending_compaction_bytes",
+                "What compactions have yet to rewrite.",
+                store.pending_compaction_bytes,
+            ),
+        ] {
+            single(to, name, help, bytes)?;
+        }
+        single(to, "popq_rocksdb_write_stalled", "1 while it slows or stops writes.", store.is_stalled)?;
+        let stalled = Value::Real(store.stalled_seconds);
         single(to, "popq_rocksdb_stall_seconds_total", "Time that writes were held up.", stalled)?;
         single(
             to,
             "popq_rocksdb_background_errors_total",
             "Flushes and compactions that failed.",
-            sum(|of| of.background_errors),
+            store.background_errors,
         )
     }
 }
@@ -230,11 +227,17 @@ pub struct NodeState(pub Standing);
 
 impl Collector for NodeState {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (to, Standing { role, term, members }) = (&mut encoder, &self.0);
+        let (to, Standing { role, term, trimmed_entries, members }) = (&mut encoder, &self.0);
         let roles = ["leader", "follower", "candidate", "learner"]
             .map(|each| ([("role", each)], (each == *role).into()));
         family(to, "popq_raft_role", "1 for the role that this node has.", roles)?;
         single(to, "popq_raft_term", "It grows with every election.", *term)?;
+        single(
+            to,
+            "popq_raft_trimmed_entries_total",
+            "Entries that this node no longer keeps.",
+            *trimmed_entries,
+        )?;
         let members =
             Vec::from_iter(members.iter().map(|&(id, lag, is_in_reach)| (id.to_string(), lag, is_in_reach)));
         let lags = members.iter().map(|(id, lag, _)| ([("node", &**id)], Value::from(*lag)));

@@ -22,7 +22,7 @@ use popq_engine::{
     rows::{Committer, Rows, StoreError},
 };
 use popq_protocol::wire::{Code, GroupStats, Refusal};
-use popq_storage::Rocks;
+use popq_storage::DiskStore;
 use prometheus_client::{collector::Collector, encoding::prometheus_text, registry::Registry};
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -41,7 +41,7 @@ const CONTENT_TYPE: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, pr
 
 pub struct Scraper {
     router: Arc<Router>,
-    stores: Vec<Arc<Rocks>>,
+    store: Arc<DiskStore>,
     identity: Arc<Identity>,
     /// Whether a scrape needs no token.
     is_open: bool,
@@ -76,10 +76,10 @@ fn encode(collector: Box<dyn Collector>) -> Result<String, fmt::Error> {
 }
 
 impl Scraper {
-    pub fn new(router: Arc<Router>, stores: Vec<Arc<Rocks>>, identity: Arc<Identity>, is_open: bool) -> Self {
+    pub fn new(router: Arc<Router>, store: Arc<DiskStore>, identity: Arc<Identity>, is_open: bool) -> Self {
         Self {
             router,
-            stores,
+            store,
             identity,
             is_open,
             gathering: Semaphore::new(1),
@@ -91,10 +91,9 @@ impl Scraper {
     async fn page(&self, token: Token, unconfirmed: UnconfirmedTokens) -> Body {
         let (router, _gathering) = (&self.router, self.gathering.acquire().await);
         let mut calls = Calls::new(router, router.sessions.for_request(token, None, "metrics"), 0);
-        let stores = self.stores.clone();
+        let store = self.store.clone();
         let store = self.read_disk(move || {
-            let readings = stores.iter().map(|store| store.readings()).collect::<Result<_, _>>()?;
-            Ok(StoreState { readings, room_bytes: stores[0].space()?.room_bytes })
+            Ok(StoreState { readings: store.readings()?, room_bytes: store.space()?.room_bytes })
         });
         let (store, is_ready, is_serving) =
             (store.await, check_readiness(router).await.is_ok(), router.is_serving());
@@ -115,7 +114,7 @@ impl Scraper {
             certificate_expiry_seconds: expiry.map(|since| since.as_secs()),
             connections: router.sessions.connections() as u64,
             meters: router.meters.clone(),
-            sync_times: self.stores.last().map(|store| store.sync_times.clone()),
+            sync_times: self.store.sync_times.clone(),
             has_all_counts: is_serving.then_some(has_all),
         };
         let mut collectors: Vec<Box<dyn Collector>> = vec![Box::new(unconfirmed), Box::new(broker)];
@@ -146,7 +145,7 @@ impl Scraper {
         if self.router.is_serving() {
             return self.router.access.tokens();
         }
-        let rows = Rows::new(self.stores[0].clone());
+        let rows = Rows::new(self.store.clone());
         self.read_disk(move || Tokens::stored(&rows)).await.unwrap_or_default()
     }
 
