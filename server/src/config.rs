@@ -134,6 +134,7 @@ impl Config {
     pub(crate) fn tuning(&self) -> Tuning {
         Tuning {
             sync: self.sync,
+            is_patient: true,
             block_cache_bytes: self.memory().block_cache(),
             memtables_bytes: self.memory().memtables(),
             compaction_threads: self.compaction_threads,

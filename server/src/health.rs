@@ -1,14 +1,6 @@
 //! Noticing a disk that fails or hangs. While it does, the probes fail, and a node of a cluster does not lead.
-//!
-//! RocksDB reports neither: it tries a failed flush again for ever, and meanwhile lets writes wait.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use popq_storage::{DiskStore, Watch};
 
@@ -17,8 +9,6 @@ use crate::router::Router;
 pub const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A write, a sync or a read that takes this many checks is taken to hang.
 const HANG_CHECKS: u32 = 10;
-/// Flushes are taken to fail when this many checks have found new errors and none has found them done.
-const FAILED_FLUSH_CHECKS: u32 = 3;
 
 /// It reads only counters, so the disk cannot hold it up.
 pub struct Health {
@@ -27,22 +17,11 @@ pub struct Health {
     store: Arc<DiskStore>,
     writes: Watch,
     syncs: Watch,
-    failed_flushes: Arc<AtomicU32>,
-}
-
-/// It asks RocksDB, which may wait for the disk, so it needs a thread of its own.
-pub struct Flushes {
-    store: Arc<DiskStore>,
-    errors: u64,
-    failed: Arc<AtomicU32>,
 }
 
 impl Health {
-    pub fn new(router: Arc<Router>, store: Arc<DiskStore>) -> (Self, Flushes) {
-        let (steps, writes, syncs, failed_flushes) = Default::default();
-        let health = Self { router, steps, store: store.clone(), writes, syncs, failed_flushes };
-        let flushes = Flushes { store, errors: 0, failed: health.failed_flushes.clone() };
-        (health, flushes)
+    pub fn new(router: Arc<Router>, store: Arc<DiskStore>) -> Self {
+        Self { router, steps: Watch::default(), store, writes: Watch::default(), syncs: Watch::default() }
     }
 
     pub fn check(&mut self) {
@@ -52,7 +31,7 @@ impl Health {
         if self.writes.look(&self.store.writes).max(self.syncs.look(&self.store.syncs)) >= HANG_CHECKS {
             fault = Some(hangs("a write"));
         }
-        if self.failed_flushes.load(Relaxed) >= FAILED_FLUSH_CHECKS {
+        if self.store.cannot_flush() {
             fault = Some("RocksDB cannot write its tables; its file LOG says why".into());
         }
         if let Err(error) = self.store.check_syncs() {
@@ -67,19 +46,5 @@ impl Health {
                 None => tracing::warn!("the disk works again"),
             }
         }
-    }
-}
-
-impl Flushes {
-    /// Says when to check again.
-    pub fn check(&mut self) -> Duration {
-        let has_new_errors =
-            std::mem::replace(&mut self.errors, self.store.background_errors()) < self.errors;
-        if !self.store.awaits_flush() {
-            self.failed.store(0, Relaxed);
-        } else if has_new_errors {
-            self.failed.store(self.failed.load(Relaxed).saturating_add(1), Relaxed);
-        }
-        Duration::from_secs(1)
     }
 }

@@ -73,7 +73,7 @@ fn migrate(data: &DataDir, tuning: Tuning, copy_log: CopyLog) -> Result<(), Erro
     files::create_private_dir(&draft)?;
     let mut copy = || {
         DiskStore::create(&draft)?;
-        let new = Arc::new(DiskStore::open(&draft, Tuning { sync: true, ..tuning })?);
+        let new = Arc::new(DiskStore::open(&draft, Tuning { sync: true, is_patient: false, ..tuning })?);
         old.copy_into(&new, &mut progress)?;
         if old_log.exists() {
             copy_log(&old_log, &new, &mut progress)?;
@@ -93,7 +93,7 @@ fn migrate(data: &DataDir, tuning: Tuning, copy_log: CopyLog) -> Result<(), Erro
 
 fn check_room(data: &DataDir, bytes: u64, tuning: Tuning) -> Result<(), Error> {
     let disk = Disk::of(data.path()).map_err(|cause| data.failed(cause))?;
-    // The log holds the rows too until they are flushed, and a compaction writes its tables before the old ones go.
+    // A compaction writes its tables before the old ones go.
     let working = (3 * tuning.for_disk(disk.total).memtables_bytes as u64).min(2 * bytes);
     let needed = bytes + bytes / 16 + working + 2 * disk.most_segment_bytes().min(bytes);
     if needed > disk.free {

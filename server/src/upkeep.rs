@@ -36,14 +36,14 @@ impl Upkeep {
         router: &Arc<Router>,
         identity: &Arc<Identity>,
     ) -> std::io::Result<Self> {
-        let (mut health, mut flushes) = Health::new(router.clone(), store.clone());
-        let (identity, cleaned) = (identity.clone(), store.clone());
+        let mut health = Health::new(router.clone(), store.clone());
+        let (identity, cleaned, flushed) = (identity.clone(), store.clone(), store.clone());
         let mut running = vec![
             repeat("popq-disk", router, measure(store.clone(), router.clone()))?,
             repeat("popq-certificate", router, move || Ok(warn_of_expiry(&identity)))?,
             repeat("popq-clean", router, move || cleaned.clean())?,
             repeat("popq-compact", router, compact(store.clone()))?,
-            repeat("popq-flushes", router, move || Ok(flushes.check()))?,
+            repeat("popq-flushes", router, move || flushed.mend_flushes().map(|()| Duration::from_secs(1)))?,
         ];
         let check = move || {
             health.check();

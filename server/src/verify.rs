@@ -2,14 +2,18 @@
 
 use std::{path::Path, sync::Arc};
 
-use popq_engine::{Engine, rows::Store};
-use popq_storage::{DiskStore, Finding, ReadOnly, Survey, format1::OldStore};
+use popq_engine::{
+    Engine,
+    rows::{Commit, Rows, Store},
+};
+use popq_storage::{DiskStore, Finding, ReadOnly, Survey, Tuning, format1::OldStore};
 
 use crate::{
     config::Config,
     data_dir::{DataDir, FORMAT, StoreFolder},
     error::Error,
     opening::finish_migration,
+    replication::add_unapplied,
 };
 
 /// What [`verify`] found.
@@ -34,8 +38,9 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     let (store, fault, is_consistent): (Arc<dyn Store>, _, _) = match data.store()? {
         StoreFolder { path, format: FORMAT } => {
             let mut store = ReadOnly::open(&path, &config.tuning()).map_err(beyond_salvage)?;
-            let (fault, is_consistent) = (store.fault.take(), store.is_consistent);
-            (Arc::new(store), fault, is_consistent)
+            let (mut unapplied, is_consistent) = (Commit::default(), store.is_consistent);
+            let fault = store.fault.take().or(add_unapplied(&store, &mut unapplied).err());
+            (Arc::new(Rows::under(Arc::new(store), unapplied)), fault, is_consistent)
         }
         StoreFolder { path, .. } => {
             let mut store = OldStore::open(&path).map_err(beyond_salvage)?;
@@ -54,7 +59,7 @@ pub fn verify(data: &Path, salvage_to: Option<&Path>) -> Result<Verified, Error>
     if let Some(path) = salvage_to {
         DataDir::create(path, &data.identity_files()?)?.make_store(|folder| {
             DiskStore::create(folder)?;
-            let new = Arc::new(DiskStore::open(folder, config.tuning())?);
+            let new = Arc::new(DiskStore::open(folder, Tuning { is_patient: false, ..config.tuning() })?);
             survey.salvage(new.clone(), rand::random())?;
             new.close()
         })?;

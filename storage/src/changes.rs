@@ -2,15 +2,18 @@
 //!
 //! A change is its table's number, its kind, the lengths of its key and its value in four bytes each, and those two.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    ops::Range,
+};
 
-use bytes::{Buf, BufMut};
-use popq_engine::rows::{Commit, Family, StoreError};
+use bytes::{Buf, BufMut, Bytes};
+use popq_engine::rows::{Commit, Family, RawKey, Store, StoreError};
 
 const HEAD_BYTES: usize = 10;
 
 /// A column family of the engine's, or one whose rows are each node's own business.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Table {
     Rows(Family),
     /// The segments that the store needs.
@@ -19,6 +22,19 @@ pub enum Table {
     Raft,
     /// Those commits. Each stays in the frame that brought it, where rows can then refer to its bodies.
     Entries,
+}
+
+/// A store that also gives the tables which are not the engine's.
+pub trait AllTables: Store {
+    fn get_in(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError>;
+
+    /// Gives the first `limit` rows of `range`, in order.
+    fn scan_in(
+        &self,
+        table: Table,
+        range: &Range<RawKey>,
+        limit: usize,
+    ) -> Result<Vec<(RawKey, Bytes)>, StoreError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +112,15 @@ impl<'a> Change<'a> {
             }));
         }
         all
+    }
+
+    /// Makes the change in a commit, to `family`.
+    pub fn add_to(&self, commit: &mut Commit, family: Family) {
+        match self.action {
+            Action::Put(value) => commit.set(family, self.key.into(), Some(Bytes::copy_from_slice(value))),
+            Action::Delete => commit.set(family, self.key.into(), None),
+            Action::DeleteUpTo(end) => commit.clear(family, self.key.into()..end.into()),
+        }
     }
 
     fn kind_and_value(&self) -> (u8, &'a [u8]) {

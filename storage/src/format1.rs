@@ -9,14 +9,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use popq_engine::rows::{Commit, Committer, Family, RawKey, Store, StoreError, chunks, meta, whole_family};
+use popq_engine::rows::{Commit, Family, RawKey, Store, StoreError, chunks, meta, whole_family};
 use rocksdb::{DB, DBRecoveryMode, Options};
 use tempfile::TempDir;
 
 use crate::{
-    changes::Table,
+    changes::{Change, Table},
     disk::DiskStore,
-    tables::{Tables, failure, failure_to_open},
+    tables::{Tables, failure, failure_to_open, values},
 };
 
 const SIDE_FILE: &str = "CONFIRMED";
@@ -60,7 +60,7 @@ impl OldStore {
         options.set_max_open_files(512);
         options.set_track_and_verify_wals_in_manifest(true);
         let fault = match DB::open_cf_for_read_only(&options, path, names(), false)
-            .map(Tables)
+            .map(Tables::from)
             .map_err(failure_to_open)
         {
             Ok(tables) => {
@@ -73,7 +73,7 @@ impl OldStore {
         options.set_paranoid_checks(false);
         options.set_wal_recovery_mode(DBRecoveryMode::SkipAnyCorruptedRecord);
         if let Ok(db) = DB::open_cf_for_read_only(&options, path, names(), false) {
-            return Ok(Self { tables: Tables(db), fault: Some(fault), is_consistent: false, _scratch: None });
+            return Ok(Self { tables: db.into(), fault: Some(fault), is_consistent: false, _scratch: None });
         }
         // To do without one of its logs, RocksDB must write to the manifest. Read-only, it crashes.
         let scratch = scratch_copy(path).map_err(|cause| {
@@ -83,7 +83,7 @@ impl OldStore {
         options.set_disable_auto_compactions(true);
         let at_rest = names().map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts(&options, &scratch, at_rest).map_err(|_| fault.clone())?;
-        Ok(Self { tables: Tables(db), fault: Some(fault), is_consistent: false, _scratch: Some(scratch) })
+        Ok(Self { tables: db.into(), fault: Some(fault), is_consistent: false, _scratch: Some(scratch) })
     }
 
     /// It fails if the store has lost a confirmed commit or a file.
@@ -108,8 +108,10 @@ impl OldStore {
         let mut commit = Commit::default();
         let mut write = |commit: Commit| {
             progress(commit.bytes() as u64);
-            // Small rows pass through the log too, and must not stay there.
-            to.commit(&commit).and_then(|()| to.drop_unused_segments())
+            // The copy counts only once it is flushed, so only the bodies that are to stay in the log go through it.
+            let (bodies, rows): (Vec<_>, _) =
+                Change::all_of(&commit).into_iter().partition(values::is_placed);
+            to.write(&bodies).and_then(|_| to.apply(&[], &rows))
         };
         for old in families() {
             self.for_each(old, |key, value| {
@@ -117,15 +119,15 @@ impl OldStore {
                 if commit.bytes() < COMMIT_BYTES { Ok(()) } else { write(std::mem::take(&mut commit)) }
             })?;
         }
-        write(commit)
+        write(commit).and_then(|()| to.flush())
     }
 }
 
 /// RocksDB would miss one only when it is read.
 fn check_blob_files(tables: &Tables, path: &Path) -> Result<(), StoreError> {
-    for family in families().filter_map(|family| tables.0.cf_handle(family.name())) {
+    for family in families().filter_map(|family| tables.db.cf_handle(family.name())) {
         let listing =
-            tables.0.property_value_cf(family, "rocksdb.sstables").map_err(failure)?.unwrap_or_default();
+            tables.db.property_value_cf(family, "rocksdb.sstables").map_err(failure)?.unwrap_or_default();
         for entry in listing.split("blob_file_number: ").skip(1) {
             let name = format!("{:0>6}.blob", entry.split(' ').next().unwrap_or_default());
             if !path.join(&name).exists() {

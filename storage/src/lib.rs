@@ -23,7 +23,7 @@ mod tests;
 
 pub use activity::{Activity, Watch};
 pub use body_cache::{BodyCache, Slot};
-pub use changes::{Action, Change, Table};
+pub use changes::{Action, AllTables, Change, Table};
 #[cfg(feature = "rocksdb")]
 pub use disk::{DISK_SECONDS, Disk, DiskStore, LoggedCommit, ReadOnly, Readings};
 pub use memory::{MemoryStore, UNREADABLE};

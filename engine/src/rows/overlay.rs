@@ -179,3 +179,18 @@ impl Rows {
         self.syncing.as_deref().into_iter().chain([&self.open])
     }
 }
+
+impl Store for Rows {
+    fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.get_raw(family, key)
+    }
+
+    fn scan(
+        &self,
+        family: Family,
+        range: &Range<RawKey>,
+        limit: usize,
+    ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
+        self.scan_raw(family, range.clone(), limit)
+    }
+}

@@ -10,14 +10,14 @@ use std::{
 use popq_certs::{Identity, Profile, files};
 use popq_engine::rows::{Commit, Committer, StoreError};
 use popq_protocol::limits;
-use popq_storage::DiskStore;
+use popq_storage::{DiskStore, Tuning};
 use quinn::Endpoint;
 
 use super::{
     format1::copy_old_log,
     formats::{self, Applied, LogId, Membership, Own},
     log::Log,
-    machine::Machine,
+    machine::{Machine, add_unapplied},
     maintenance,
     node::Node,
     peers::Peers,
@@ -73,7 +73,11 @@ pub fn init(dir: &Path, addrs: &[String], from: Option<&Path>) -> Result<Vec<Pre
         Applied { id: first, membership_id: first, membership, load: 0, last_node: addrs.len() as u64 };
     let fill = |folder: &Path| {
         let store = Arc::new(match &source {
-            Some((_, opened)) => opened.store.copy(folder)?,
+            Some((_, opened)) => {
+                let (copy, mut unapplied) = (opened.store.copy(folder)?, Commit::default());
+                add_unapplied(&*opened.store, &mut unapplied)?;
+                copy.commit(&unapplied).map(|()| copy)?
+            }
             None => create(folder)?,
         });
         if is_restore {
@@ -138,7 +142,7 @@ fn new_identity(dir: &Path) -> Result<IdentityFiles, Error> {
 
 pub(super) fn create(folder: &Path) -> Result<DiskStore, StoreError> {
     DiskStore::create(folder)?;
-    DiskStore::open(folder, Config::new(folder).tuning())
+    DiskStore::open(folder, Tuning::SMALL)
 }
 
 fn prepare(

@@ -146,7 +146,7 @@ impl Log {
         }
         let (store, stored) = (self.store.clone(), range.start..range.end.min(first_recent));
         blocking(move || {
-            let (mut entries, is_cut_short) = records::entries(&store, stored, most_bytes)?;
+            let (mut entries, is_cut_short) = records::entries(&*store, stored, most_bytes)?;
             entries.extend(recent.into_iter().filter(|_| !is_cut_short));
             Ok(entries)
         })

@@ -9,7 +9,7 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use popq_engine::rows::{Commit, Family, Store, StoreError, meta};
-use popq_storage::{Change, DiskStore, LoggedCommit};
+use popq_storage::{AllTables, Change, DiskStore, LoggedCommit, Table};
 
 use super::{
     blocking::blocking,
@@ -43,7 +43,7 @@ pub type Raft = openraft::Raft<Types, Machine>;
 
 impl Machine {
     pub fn new(store: Arc<DiskStore>, scratch: Scratch, log: Log) -> Result<Self, StoreError> {
-        let (applied, last_commit) = (applied(&*store)?.unwrap_or_default(), last_commit(&store)?);
+        let (applied, last_commit) = (applied(&*store)?.unwrap_or_default(), last_commit(&*store)?);
         Ok(Self {
             store,
             scratch,
@@ -90,7 +90,28 @@ impl Machine {
     }
 }
 
-fn last_commit(store: &DiskStore) -> Result<u64, StoreError> {
+/// Adds to `commit` what a stopped node's entries hold beyond its tables, which a kill leaves behind. The last of those
+/// entries may never have been confirmed. After an error it has those before the one that cannot be read.
+pub fn add_unapplied(store: &dyn AllTables, commit: &mut Commit) -> Result<(), StoreError> {
+    let Some(applied) = applied(store)? else { return Ok(()) };
+    let mut next = applied.id.map_or(0, |id| LogId::from(id).index + 1);
+    let sequence = Sequence { load: applied.load, last_commit: last_commit(store)? };
+    let mut batch = Batch { applied, sequence, commits: Vec::new(), bytes: 0 };
+    while let Some(entry) = records::entries(store, next..next + 1, 1)?.0.pop() {
+        batch.add(entry)?;
+        for logged in batch.commits.drain(..) {
+            for change in Change::decode_all(&logged.value[logged.changes_at..])? {
+                if let Table::Rows(family) = change.table {
+                    change.add_to(commit, family);
+                }
+            }
+        }
+        next += 1;
+    }
+    Ok(())
+}
+
+fn last_commit(store: &dyn Store) -> Result<u64, StoreError> {
     meta::commit_number(store.get(Family::Meta, &meta::raw_state_key())?)
 }
 
@@ -165,7 +186,8 @@ impl RaftStateMachine<Types> for Machine {
             machine.state.lock().applied.load = applied.load;
             let store = &machine.store;
             store.exchange_with(&folder.store(), |next| records::carry(store, next, meta.last_log_id))?;
-            *machine.state.lock() = State { applied, last_commit: last_commit(store)?, snapshot: Some(meta) };
+            *machine.state.lock() =
+                State { applied, last_commit: last_commit(&**store)?, snapshot: Some(meta) };
             // The old store is deleted meanwhile.
             tokio::task::spawn_blocking(move || drop(folder));
             Ok(())

@@ -15,6 +15,8 @@ use super::{
 };
 
 const EVERY: Duration = Duration::from_millis(500);
+/// After a kill, a node's tables are as they were last flushed until it has heard from a leader. It checks tokens by them.
+const FLUSH_EVERY: Duration = Duration::from_secs(10);
 /// Entries go after this long, however few there are.
 const OLDEST: Duration = Duration::from_secs(24 * 3600);
 /// The log is trimmed in about this many steps.
@@ -35,6 +37,7 @@ pub async fn run(node: Arc<Node>, wanted_log_bytes: u64) {
         .unwrap_or(0);
     let (mut ends, mut last_end) =
         (VecDeque::from([LogEnd { index, appended_bytes: 0, at: Instant::now() }]), u64::MAX);
+    let mut flushed_at = Instant::now();
     while node.raft.with_raft_state(|_| ()).await.is_ok() {
         let (metrics, appended_bytes) = (node.metrics(), node.log.appended_bytes());
         let index = metrics.last_log_index.unwrap_or(0);
@@ -64,6 +67,10 @@ pub async fn run(node: Arc<Node>, wanted_log_bytes: u64) {
             } else {
                 let _ = node.raft.trigger().snapshot().await;
             }
+        }
+        if metrics.snapshot < metrics.last_applied && flushed_at.elapsed() > FLUSH_EVERY {
+            flushed_at = Instant::now();
+            let _ = node.raft.trigger().snapshot().await;
         }
         promote(&node, &metrics, std::mem::replace(&mut last_end, index)).await;
         sleep(EVERY).await;

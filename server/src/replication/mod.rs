@@ -26,5 +26,6 @@ mod tests;
 mod types;
 
 pub use folders::{OpenStore, Prepared, check_vacant, init, join};
+pub use machine::add_unapplied;
 pub use node::{Node, Standing};
 pub use replica::Replica;

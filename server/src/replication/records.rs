@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use openraft::EntryPayload;
 use popq_engine::rows::{RawKey, StoreError, last_number};
-use popq_storage::{Change, DiskStore, Table};
+use popq_storage::{AllTables, Change, DiskStore, Table};
 use prost::Message;
 
 use super::{
@@ -132,7 +132,7 @@ pub fn last_index(store: &DiskStore) -> Result<Option<u64>, StoreError> {
 
 /// Gives the entries up to the one that brings them to `most_bytes`, and whether that has cut them short.
 pub fn entries(
-    store: &DiskStore,
+    store: &dyn AllTables,
     mut indexes: Range<u64>,
     most_bytes: usize,
 ) -> Result<(Vec<Entry>, bool), StoreError> {

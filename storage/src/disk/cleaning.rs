@@ -51,8 +51,8 @@ pub enum Need {
 pub struct Cleaner {
     /// When the store was opened that the other fields are about.
     opened: Option<Instant>,
-    /// When the last census began, and when the next may.
-    census: Option<(Instant, Instant)>,
+    /// When the last census began, and how long it took.
+    census: Option<(Instant, Duration)>,
     /// The live bytes of each segment at the census before the last.
     counted_before: BTreeMap<u64, u64>,
     /// The same at the last.
@@ -92,6 +92,7 @@ impl Cleaner {
         if self.opened != Some(store.since) {
             *self = Self { opened: Some(store.since), ..Self::default() };
         }
+        store.check_flushes()?;
         let is_idle = self.end_idle_segment(store, now)?;
         let reuses = need == Need::None && !is_idle;
         store.segments.drop_spares(if reuses { store.tail.lock().active_bytes() / 4 } else { u64::MAX })?;
@@ -103,7 +104,7 @@ impl Cleaner {
         let empty = Vec::from_iter(sealed.extract_if(.., |_, used| used.live_bytes == 0).map(|(id, _)| id));
         remove(store, &empty, reuses).and(counted)?;
 
-        let (chosen, gainable_bytes) = self.choose(&sealed, disk, need);
+        let (chosen, gainable_bytes) = self.choose(store, &sealed, disk, need);
         if !chosen.is_empty() {
             self.copy_forward(store, &chosen)?;
             remove(store, &Vec::from_iter(chosen.difference(&self.unreadable).copied()), reuses)?;
@@ -127,7 +128,7 @@ impl Cleaner {
     }
 
     fn is_census_due(&self, store: &Opened, sealed: &BTreeMap<u64, Used>, need: Need, now: Instant) -> bool {
-        let Some((last, next)) = self.census else { return true };
+        let Some((last, took)) = self.census else { return true };
         let is_overdue = need > Need::None || now.duration_since(last) >= CENSUS_WITHIN;
         let least = if is_overdue { 1 } else { MIB.max(store.usage.lock().bytes() / 64) };
         let is_unsure = |(id, used): (&u64, &Used)| {
@@ -135,7 +136,7 @@ impl Cleaner {
             used.live_bytes > 0
                 && (is_doubted || (is_sparse(used, Need::None) && !self.is_settled(*id, used)))
         };
-        (now >= next || need == Need::Pressing)
+        now >= last + took * if need == Need::Pressing { 2 } else { 10 }
             && (store.freed_bytes.load(SeqCst) >= least || sealed.iter().any(is_unsure))
     }
 
@@ -146,7 +147,13 @@ impl Cleaner {
         sealed: &mut BTreeMap<u64, Used>,
         now: Instant,
     ) -> Result<(), StoreError> {
-        let (began, freed) = (Instant::now(), store.freed_bytes.load(SeqCst));
+        let (began, freed) = (Instant::now(), store.freed_bytes.swap(0, SeqCst));
+        // It does not count the segments that are active or pinned. If it fails, it has counted none.
+        if freed > 0 || self.census.is_none() {
+            self.doubted_up_to = store.usage.lock().last().segment;
+        }
+        (self.census, self.counted_before) =
+            (Some((now, CENSUS_WITHIN / 10)), std::mem::take(&mut self.counted));
         let mut counted = BTreeMap::from_iter(sealed.keys().map(|&id| (id, 0)));
         if sealed.values().any(|used| used.live_bytes > 0) {
             for_each_place(store, &values::BODIES, |_, _, place| {
@@ -158,14 +165,7 @@ impl Cleaner {
             usage.change_live_bytes(id, |_| bytes);
             sealed.entry(id).and_modify(|used| used.live_bytes = bytes);
         }
-        store.freed_bytes.fetch_sub(freed, SeqCst);
-        // It has not counted the segments that are active or pinned.
-        if freed > 0 || self.census.is_none() {
-            self.doubted_up_to = usage.last().segment;
-        }
-        self.counted_before = std::mem::replace(&mut self.counted, counted);
-        // It takes about a tenth of the time at most.
-        self.census = Some((now, now + 10 * began.elapsed()));
+        (self.census, self.counted) = (Some((now, began.elapsed())), counted);
         Ok(())
     }
 
@@ -176,7 +176,13 @@ impl Cleaner {
 
     /// Gives the segments to copy forward now, those with the least share of live bytes first, and the room that all
     /// would give which are worth it.
-    fn choose(&self, sealed: &BTreeMap<u64, Used>, disk: &Disk, need: Need) -> (BTreeSet<u64>, u64) {
+    fn choose(
+        &self,
+        store: &Opened,
+        sealed: &BTreeMap<u64, Used>,
+        disk: &Disk,
+        need: Need,
+    ) -> (BTreeSet<u64>, u64) {
         let is_small = |used: &Used| used.end < SMALL_BYTES;
         let merges = sealed.values().filter(|used| is_small(used)).count() >= MOST_SMALL;
         let is_worth = |&(&id, used): &(&u64, &Used)| {
@@ -184,6 +190,7 @@ impl Cleaner {
             (is_ripe || (merges && is_small(used)))
                 && used.live_bytes <= disk.free / 2
                 && !self.unreadable.contains(&id)
+                && !store.segments.is_shared(id)
         };
         let mut worth = Vec::from_iter(sealed.iter().filter(is_worth));
         worth.sort_by_key(|(_, used)| used.live_bytes.saturating_mul(1024) / used.end.max(1));
@@ -211,7 +218,7 @@ impl Cleaner {
         }
         let (segment, end) = store.segments.keep(bytes, |kept| {
             for live in &all {
-                check_open(store)?;
+                store.tables.check_running()?;
                 // A damaged body is copied with its checksum, so that it stays known as such and pins nothing.
                 match store.segments.read_as_it_is(live.place) {
                     Ok((body, _)) if body.len() == live.place.length as usize => {
@@ -236,12 +243,6 @@ impl Cleaner {
         }
         Ok(())
     }
-}
-
-/// Removes the segments that have never held a body, which takes no census.
-pub fn drop_unused(store: &Opened) -> Result<(), StoreError> {
-    let unused = unpinned(store)?.into_iter().filter(|(_, used)| used.live_bytes == 0);
-    remove(store, &Vec::from_iter(unused.map(|(id, _)| id)), true)
 }
 
 /// Whether copying the segment's bodies would gain enough. A copy has a header and a last block of its own.
@@ -274,13 +275,9 @@ fn for_each_place(
     tables.iter().try_for_each(|&table| {
         store.tables.sweep(table, &whole_family(), |key, row| {
             values::place_in(row).into_iter().for_each(|place| visit(table, key, place));
-            check_open(store).map(Continue)
+            store.tables.check_running().map(Continue)
         })
     })
-}
-
-fn check_open(store: &Opened) -> Result<(), StoreError> {
-    if store.is_closing.load(SeqCst) { Err(StoreError::Closed) } else { Ok(()) }
 }
 
 /// Removes segments to which no row refers.

@@ -1,6 +1,6 @@
 //! Copying a store while it runs, and putting another in its place.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, path::Path, time::Instant};
 
 use popq_engine::rows::{StoreError, whole_family};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -26,16 +26,19 @@ impl DiskStore {
         copy.write(
             &[Table::Raft, Table::Entries].map(|table| Change::delete_range(table, &all.start, &all.end)),
         )?;
-        // With no room to copy into, it only drops the segments in which nothing lives.
+        // With no room to copy into, it only drops the segments in which nothing lives. Damage keeps them all.
         let no_room = Disk { free: 0, ..Disk::of(to)? };
-        copy.with(|store| Cleaner::default().round(store, &no_room, Need::Short, std::time::Instant::now()))?;
-        Ok(copy)
+        match copy.with(|store| Cleaner::default().round(store, &no_room, Need::Short, Instant::now())) {
+            Ok(_) | Err(StoreError::Damaged(_)) => Ok(copy),
+            Err(other) => Err(other),
+        }
     }
 
     /// The segments come second, so they have all that the tables name. A sealed one is never written again.
     fn copy_files(&self, to: &Path) -> Result<(), StoreError> {
         let _segments_stay = self.cleaner.lock();
         self.with(|store| {
+            store.check_flushes()?;
             store.flushing(|tables| tables.copy(to))?;
             let (segments, last) = {
                 let mut tail = store.tail.lock();

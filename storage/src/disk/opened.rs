@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -24,7 +25,7 @@ use crate::{
 };
 
 pub struct Opened {
-    pub since: std::time::Instant,
+    pub since: Instant,
     pub tuning: Tuning,
     pub tables: Tables,
     pub segments: Arc<Segments>,
@@ -39,8 +40,8 @@ pub struct Opened {
     pub freed_bytes: AtomicU64,
     /// The size of all frames since it was opened.
     pub appended_bytes: AtomicU64,
-    /// Long work ends early when this is set.
-    pub is_closing: AtomicBool,
+    /// Whether the last flush has failed. Nothing more is written meanwhile, since it would stay in memory.
+    pub cannot_flush: Arc<AtomicBool>,
     /// How many pieces of work need every frame synced, whatever the tuning says.
     syncing: AtomicUsize,
 }
@@ -83,7 +84,7 @@ impl Opened {
         let confirmed = Arc::new(Confirmed::create(&*folder, last)?);
         let tail = Tail::new(segments.clone(), confirmed.clone(), last, Disk::of(path)?.most_segment_bytes());
         Ok(Self {
-            since: std::time::Instant::now(),
+            since: Instant::now(),
             tuning,
             tables,
             segments,
@@ -94,7 +95,7 @@ impl Opened {
             garbage: Garbage::default(),
             freed_bytes: 0.into(),
             appended_bytes: 0.into(),
-            is_closing: false.into(),
+            cannot_flush: Arc::default(),
             syncing: 0.into(),
         })
     }
@@ -117,10 +118,11 @@ impl Opened {
         let frame = tail.last();
         let body_bytes = values::index(changes, frame.segment, offset, |change| batch.add(change));
         usage::list(frame, |change| batch.add(change));
-        self.usage.lock().extend(frame, body_bytes);
         let log_bytes = (frame.end - offset).next_multiple_of(BLOCK);
+        self.index(batch, log_bytes).inspect_err(|error| tail.fail(error))?;
+        // Only now may the segment before go, whose row has said how far the tables have got.
+        self.usage.lock().extend(frame, body_bytes);
         self.appended_bytes.fetch_add(log_bytes, SeqCst);
-        self.index(batch, log_bytes)?;
         self.note_deletes(changes, freed_bytes);
         Ok(log_bytes)
     }
@@ -160,11 +162,38 @@ impl Opened {
         if unflushed.row_bytes >= self.tuning.flush_at_row_bytes()
             || unflushed.log_bytes >= self.tuning.flush_at_log_bytes()
         {
-            self.confirmed.sync_frames()?;
-            self.tables.flush(false)?;
-            *unflushed = Unflushed::default();
+            // The rows are stored all the same, and the next write meets the failure.
+            if self.await_flush().is_ok() {
+                self.confirmed.sync_frames()?;
+                self.tables.begin_flush()?;
+                *unflushed = Unflushed::default();
+            }
         }
         Ok(())
+    }
+
+    /// Waits for the flushes that have begun.
+    pub fn await_flush(&self) -> Result<(), StoreError> {
+        let has_flushed = self.tables.has_flushed();
+        self.tables.check_running()?;
+        self.cannot_flush.store(!has_flushed, SeqCst);
+        self.check_flushes()
+    }
+
+    pub fn check_flushes(&self) -> Result<(), StoreError> {
+        match self.cannot_flush.load(SeqCst) {
+            true => Err(StoreError::Failed("RocksDB cannot write its tables; its file LOG says why".into())),
+            false => Ok(()),
+        }
+    }
+
+    /// Returns when the tables can be flushed. A store that is not patient fails instead of waiting.
+    pub fn await_working_flushes(&self) -> Result<(), StoreError> {
+        while self.tuning.is_patient && self.cannot_flush.load(SeqCst) {
+            self.tables.check_running()?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        if self.tuning.is_patient { Ok(()) } else { self.check_flushes() }
     }
 
     fn note_deletes(&self, changes: &[Change], freed_bytes: u64) {
@@ -192,11 +221,10 @@ impl Opened {
 
     /// Makes the tables durable, so that a start replays no frame that is there now.
     pub fn flush(&self) -> Result<(), StoreError> {
-        let before = std::mem::take(&mut *self.unflushed.lock());
-        self.flushing(|tables| tables.flush(true)).inspect_err(|_| {
+        self.flushing(|tables| {
             let mut unflushed = self.unflushed.lock();
-            unflushed.log_bytes += before.log_bytes;
-            unflushed.row_bytes += before.row_bytes;
-        })
+            tables.begin_flush().map(|()| *unflushed = Unflushed::default())
+        })?;
+        self.await_flush()
     }
 }

@@ -1,6 +1,7 @@
 //! A stopped store, read as far as it can be. Nothing in it is changed.
 
 use std::{
+    collections::HashMap,
     ops::{ControlFlow::Continue, Range},
     path::Path,
     sync::Arc,
@@ -11,14 +12,17 @@ use popq_engine::rows::{Commit, Family, RawKey, Rows, Store, StoreError, whole_f
 
 use super::recovery::Recovery;
 use crate::{
-    changes::{Action, Change, Table},
+    changes::{AllTables, Change, Table},
     log::{OsFolder, Segments},
     tables::{Tables, Tuning, values},
 };
 
+/// Each table is shown as a store of its own, which has this one family.
+const ONLY: Family = Family::Meta;
+
 pub struct ReadOnly {
-    /// The rows as the tables store them, with those of the frames that they lack.
-    rows: Rows,
+    /// The rows as each table stores them, with those of the frames that it lacks.
+    tables: HashMap<Table, Rows>,
     segments: Segments,
     /// Why a broker would refuse it.
     pub fault: Option<StoreError>,
@@ -26,7 +30,7 @@ pub struct ReadOnly {
     pub is_consistent: bool,
 }
 
-struct Flushed(Tables);
+struct Flushed(Arc<Tables>, Table);
 
 impl ReadOnly {
     pub fn open(path: &Path, tuning: &Tuning) -> Result<Self, StoreError> {
@@ -36,7 +40,7 @@ impl ReadOnly {
             }
             other => (other?, None),
         };
-        let folder = Arc::new(OsFolder(path.to_owned()));
+        let (tables, folder) = (Arc::new(tables), Arc::new(OsFolder(path.to_owned())));
         let segments = Segments::new(folder.clone())?;
         let (frames, fault) = match Recovery::of(&tables, &*folder, &segments) {
             Ok(recovery) => (recovery.frames, recovery.fault),
@@ -44,58 +48,68 @@ impl ReadOnly {
             Err(fault @ StoreError::Damaged(_)) => (Vec::new(), Some(fault)),
             Err(other) => return Err(other),
         };
-        let mut replayed = Commit::default();
+        let mut replayed = HashMap::<Table, Commit>::new();
         for frame in frames {
-            Change::decode_all(&frame)?.into_iter().for_each(|change| add(&mut replayed, change));
+            for change in Change::decode_all(&frame)? {
+                change.add_to(replayed.entry(change.table).or_default(), ONLY);
+            }
         }
         let entries = tables.sweep(Table::Entries, &whole_family(), |_, row| {
             values::place_in(row).map(|place| segments.read(place)).transpose().map(|_| Continue(()))
         });
+        let rows = |table| {
+            let flushed = Arc::new(Flushed(tables.clone(), table));
+            (table, Rows::under(flushed, replayed.remove(&table).unwrap_or_default()))
+        };
         Ok(Self {
             is_consistent: missing.is_none(),
             fault: missing.or(fault).or(entries.err()),
-            rows: Rows::under(Arc::new(Flushed(tables)), replayed),
+            tables: Table::all().map(rows).collect(),
             segments,
         })
     }
 
-    fn resolve(&self, family: Family, row: Bytes) -> Result<Bytes, StoreError> {
-        let value =
-            values::resolve(&self.segments, Table::Rows(family), row.clone(), || Ok(Some(row.clone())));
+    fn resolve(&self, table: Table, row: Bytes) -> Result<Bytes, StoreError> {
+        let value = values::resolve(&self.segments, table, row.clone(), || Ok(Some(row.clone())));
         value.map(Option::unwrap_or_default).map_err(StoreError::into_damage)
-    }
-}
-
-fn add(commit: &mut Commit, Change { table, key, action }: Change) {
-    match (table, action) {
-        (Table::Rows(family), Action::Put(row)) => {
-            commit.set(family, key.into(), Some(Bytes::copy_from_slice(row)))
-        }
-        (Table::Rows(family), Action::Delete) => commit.set(family, key.into(), None),
-        (Table::Rows(family), Action::DeleteUpTo(end)) => commit.clear(family, key.into()..end.into()),
-        _ => {}
     }
 }
 
 /// Whatever cannot be read counts as damaged.
 impl Store for Flushed {
-    fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.0.get(Table::Rows(family), key).map_err(StoreError::into_damage)
+    fn get(&self, _: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.0.get(self.1, key).map_err(StoreError::into_damage)
     }
 
     fn scan(
         &self,
-        family: Family,
+        _: Family,
         range: &Range<RawKey>,
         limit: usize,
     ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
-        self.0.scan(Table::Rows(family), range, limit).map_err(StoreError::into_damage)
+        self.0.scan(self.1, range, limit).map_err(StoreError::into_damage)
+    }
+}
+
+impl AllTables for ReadOnly {
+    fn get_in(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.tables[&table].get_raw(ONLY, key)?.map(|row| self.resolve(table, row)).transpose()
+    }
+
+    fn scan_in(
+        &self,
+        table: Table,
+        range: &Range<RawKey>,
+        limit: usize,
+    ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
+        let rows = self.tables[&table].scan_raw(ONLY, range.clone(), limit)?;
+        rows.into_iter().map(|(key, row)| Ok((key, self.resolve(table, row)?))).collect()
     }
 }
 
 impl Store for ReadOnly {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.rows.get_raw(family, key)?.map(|row| self.resolve(family, row)).transpose()
+        self.get_in(Table::Rows(family), key)
     }
 
     fn scan(
@@ -104,7 +118,6 @@ impl Store for ReadOnly {
         range: &Range<RawKey>,
         limit: usize,
     ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
-        let rows = self.rows.scan_raw(family, range.clone(), limit)?;
-        rows.into_iter().map(|(key, row)| Ok((key, self.resolve(family, row)?))).collect()
+        self.scan_in(Table::Rows(family), range, limit)
     }
 }

@@ -24,9 +24,8 @@ impl DiskStore {
     pub fn readings(&self) -> Result<Readings, StoreError> {
         self.with(|store| {
             let tables = &store.tables;
-            let is_set =
-                |name| tables.0.property_int_value(name).map(|value| value.unwrap_or(0) > 0).map_err(failure);
-            let report = tables.0.property_value("rocksdb.dbstats").map_err(failure)?;
+            let is_set = |name| tables.number(name) > 0;
+            let report = tables.db.property_value("rocksdb.dbstats").map_err(failure)?;
             let (log_bytes, live_log_bytes) = {
                 let usage = store.usage.lock();
                 (usage.bytes(), usage.live_bytes())
@@ -37,17 +36,11 @@ impl DiskStore {
                 log_bytes,
                 live_log_bytes,
                 pending_compaction_bytes: tables.total("rocksdb.estimate-pending-compaction-bytes"),
-                is_stalled: is_set("rocksdb.is-write-stopped")?
-                    || is_set("rocksdb.actual-delayed-write-rate")?,
+                is_stalled: is_set("rocksdb.is-write-stopped") || is_set("rocksdb.actual-delayed-write-rate"),
                 stalled_seconds: report.as_deref().and_then(stalled_seconds).unwrap_or(0.0),
                 background_errors: tables.background_errors(),
             })
         })
-    }
-
-    /// Whether a memtable waits to be written to a table.
-    pub fn awaits_flush(&self) -> bool {
-        self.with(|store| Ok(store.tables.awaits_flush())).unwrap_or(false)
     }
 
     /// How many flushes and compactions have failed since it was opened.
@@ -68,5 +61,5 @@ fn the_stall_time_is_read_from_rocksdbs_report() {
     let dir = tempfile::tempdir().unwrap();
     crate::tables::Tables::create(dir.path()).unwrap();
     let tables = crate::tables::Tables::open(dir.path(), &crate::Tuning::SMALL).unwrap();
-    assert_eq!(stalled_seconds(&tables.0.property_value("rocksdb.dbstats").unwrap().unwrap()), Some(0.0));
+    assert_eq!(stalled_seconds(&tables.db.property_value("rocksdb.dbstats").unwrap().unwrap()), Some(0.0));
 }

@@ -9,7 +9,7 @@ use std::{
 use popq_engine::rows::{Family, Space, StoreError};
 
 use super::{
-    cleaning::{self, Need},
+    cleaning::Need,
     store::DiskStore,
     volume::{BALLAST, Disk, drop_ballast},
 };
@@ -30,7 +30,11 @@ impl DiskStore {
         let (working, freed) = self.with(|store| {
             let tables = store.tables.total("rocksdb.cur-size-all-mem-tables")
                 + store.tables.total("rocksdb.live-sst-files-size").min(most_compacted);
-            let freed = store.garbage.of(Family::Messages).max(store.freed_bytes.load(SeqCst));
+            let freed = store
+                .garbage
+                .of(Family::Messages)
+                .max(store.freed_bytes.load(SeqCst))
+                .max(self.counting_bytes.load(SeqCst));
             Ok((tables + 3 * disk.most_segment_bytes(), freed))
         })?;
         let room_bytes = disk.free.saturating_sub(reserve + working);
@@ -60,12 +64,6 @@ impl DiskStore {
         *self.need.lock() > Need::None
     }
 
-    /// This is all the cleaning that a store needs in which nothing is deleted.
-    pub fn drop_unused_segments(&self) -> Result<(), StoreError> {
-        let _cleaning = self.cleaner.lock();
-        self.with(cleaning::drop_unused)
-    }
-
     /// Gives back room of the log. Says when to do so again.
     pub fn clean(&self) -> Result<Duration, StoreError> {
         self.clean_at(Instant::now(), &Disk::of(&self.path)?)
@@ -74,11 +72,11 @@ impl DiskStore {
     pub(super) fn clean_at(&self, now: Instant, disk: &Disk) -> Result<Duration, StoreError> {
         let (mut cleaner, need, began) = (self.cleaner.lock(), *self.need.lock(), Instant::now());
         let cleaned = self.with(|store| {
-            // The round counts what was deleted, and then that is on its way until the round is over.
-            self.gainable_bytes.fetch_add(store.freed_bytes.load(SeqCst), SeqCst);
+            self.counting_bytes.store(store.freed_bytes.load(SeqCst), SeqCst);
             cleaner.round(store, disk, need, now)
         });
         self.gainable_bytes.store(cleaned.as_ref().map_or(0, |cleaned| cleaned.gainable_bytes), SeqCst);
+        self.counting_bytes.store(0, SeqCst);
         Ok(match (cleaned?.has_moved, need) {
             (true, Need::None) => began.elapsed(),
             (true, _) => Duration::ZERO,
@@ -108,7 +106,7 @@ impl DiskStore {
             }
             let chosen = Family::ALL.into_iter().filter(|&family| is_worth(family, 0));
             let chosen = Vec::from_iter(chosen.map(|family| (family, store.garbage.of(family))));
-            store.flush()?;
+            store.check_flushes().and_then(|()| store.flush())?;
             for (family, garbage) in chosen {
                 store.flushing(|tables| {
                     tables.compact(Table::Rows(family));

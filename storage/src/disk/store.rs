@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Instant,
 };
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     activity::Activity,
-    changes::{Change, Table},
+    changes::{AllTables, Change, Table},
     log::{Confirmed, Folder, OsFolder, Position},
     tables::{Tables, Tuning},
 };
@@ -36,18 +36,20 @@ pub struct DiskStore {
     pub(super) path: PathBuf,
     pub(super) tuning: Tuning,
     folder: Arc<dyn Folder>,
-    /// It is also held while segments must stay, or the store is exchanged.
+    /// It is also held while segments must stay.
     pub(super) cleaner: Mutex<Cleaner>,
     /// Writers share it. It keeps them waiting while the store is exchanged.
     pub(super) writing: RwLock<()>,
     /// There is none between a failed write and its recovery.
     pub(super) opened: RwLock<Option<Opened>>,
-    /// That of the log which was opened last. A hanging disk holds up nobody who only asks it.
-    confirmed: Mutex<Arc<Confirmed>>,
+    /// These are parts of what was opened last. A hanging disk holds up nobody who only asks them.
+    faults: Mutex<(Arc<Confirmed>, Arc<AtomicBool>)>,
     /// How much the disk needed room when it was last measured.
     pub(super) need: Mutex<Need>,
     /// The room that cleaning expects to give back soon.
     pub(super) gainable_bytes: AtomicU64,
+    /// The size of the deleted bodies that the present round of cleaning is looking for.
+    pub(super) counting_bytes: AtomicU64,
     pub writes: Activity,
     pub syncs: Activity,
     pub sync_times: Histogram,
@@ -84,10 +86,11 @@ impl DiskStore {
             folder,
             cleaner: Mutex::default(),
             writing: RwLock::default(),
-            confirmed: opened.confirmed.clone().into(),
+            faults: (opened.confirmed.clone(), opened.cannot_flush.clone()).into(),
             opened: Some(opened).into(),
             need: Mutex::default(),
             gainable_bytes: 0.into(),
+            counting_bytes: 0.into(),
             writes: Activity::default(),
             syncs: Activity::default(),
             sync_times: Histogram::new(DISK_SECONDS),
@@ -97,33 +100,6 @@ impl DiskStore {
     /// Whether the store in this folder holds back space, as only one that a broker has run on does.
     pub fn has_reserve(path: &Path) -> bool {
         path.join(volume::BALLAST).exists()
-    }
-
-    pub fn get_in(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.with(|store| store.get(table, key))
-    }
-
-    /// Gives the first `limit` rows of `range`, in order.
-    pub fn scan_in(
-        &self,
-        table: Table,
-        range: &Range<RawKey>,
-        limit: usize,
-    ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
-        self.with(|store| {
-            let (mut range, mut found) = (range.clone(), Vec::new());
-            // A row may be deleted before its value is read.
-            loop {
-                let wanted = limit - found.len();
-                let rows = store.tables.scan(table, &range, wanted)?;
-                let rest = rows.last().filter(|_| rows.len() == wanted).map(|(last, _)| after(last));
-                for (key, row) in rows {
-                    found.extend(store.resolve(table, &key, row)?.map(|value| (key, value)));
-                }
-                let Some(rest) = rest.filter(|_| found.len() < limit) else { return Ok(found) };
-                range.start = rest;
-            }
-        })
     }
 
     /// The greatest key of `range`.
@@ -139,7 +115,7 @@ impl DiskStore {
 
     fn write_freeing(&self, changes: &[Change], freed_bytes: u64) -> Result<u64, StoreError> {
         let (_writing, began) = (self.writing.read(), Instant::now());
-        let bytes = self.with(|store| self.writes.around(|| store.write(changes, freed_bytes)))?;
+        let bytes = self.changing(|store| store.write(changes, freed_bytes))?;
         if self.tuning.sync {
             self.sync_times.observe(began.elapsed().as_secs_f64());
         }
@@ -149,12 +125,20 @@ impl DiskStore {
     /// Applies commits that were [written](Self::write) as entries, and then `more`, all at once. That is
     /// durable only after a [flush](Self::flush), and the entries must stay until then.
     pub fn apply(&self, commits: &[LoggedCommit], more: &[Change]) -> Result<(), StoreError> {
-        self.with(|store| self.writes.around(|| store.apply(commits, more)))
+        self.changing(|store| store.apply(commits, more))
+    }
+
+    fn changing<T>(&self, change: impl FnOnce(&Opened) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        self.with(|store| self.writes.around(|| store.await_working_flushes().and_then(|()| change(store))))
     }
 
     /// Makes the tables durable.
     pub fn flush(&self) -> Result<(), StoreError> {
-        self.with(Opened::flush)
+        let _not_exchanged = self.writing.read();
+        self.with(|store| match store.flush() {
+            Err(_) if store.cannot_flush.load(SeqCst) => store.await_working_flushes(),
+            outcome => outcome,
+        })
     }
 
     /// Makes the side file durable, and without `sync` the commits too.
@@ -171,7 +155,17 @@ impl DiskStore {
 
     /// Fails if a sync has, since the store was last opened.
     pub fn check_syncs(&self) -> Result<(), StoreError> {
-        self.confirmed.lock().check()
+        self.faults.lock().0.check()
+    }
+
+    /// Whether the last flush has failed. Writes wait meanwhile.
+    pub fn cannot_flush(&self) -> bool {
+        self.faults.lock().1.load(SeqCst)
+    }
+
+    /// Waits for the flush that is under way, and tries it again if it fails. Somebody must call this again and again.
+    pub fn mend_flushes(&self) -> Result<(), StoreError> {
+        self.with(|store| store.await_flush().or_else(|_| store.flush()))
     }
 
     /// The size of the segments that hold entries of Raft's.
@@ -194,7 +188,8 @@ impl DiskStore {
             store.tail.lock().seal()?;
             store.confirmed.sync_side_file()?;
             // This only spares the next start a replay.
-            store.flushing(Tables::try_flush)
+            let _ = store.check_flushes().and_then(|()| store.flush());
+            Ok(())
         });
         self.interrupt();
         drop(self.opened.write().take());
@@ -204,8 +199,7 @@ impl DiskStore {
     /// Ends cleaning and compacting, which would otherwise hold their locks until they are done.
     pub(super) fn interrupt(&self) {
         if let Some(store) = &*self.opened.read() {
-            store.is_closing.store(true, SeqCst);
-            store.tables.0.cancel_all_background_work(false);
+            store.tables.stop();
         }
     }
 
@@ -217,7 +211,7 @@ impl DiskStore {
         work()?;
         volume::drop_ballast(&self.path);
         let store = opened.insert(Opened::new(&self.path, self.folder.clone(), self.tuning)?);
-        *self.confirmed.lock() = store.confirmed.clone();
+        *self.faults.lock() = (store.confirmed.clone(), store.cannot_flush.clone());
         Ok(())
     }
 
@@ -226,6 +220,34 @@ impl DiskStore {
         work: impl FnOnce(&Opened) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         work(self.opened.read().as_ref().ok_or(StoreError::Closed)?)
+    }
+}
+
+impl AllTables for DiskStore {
+    fn get_in(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.with(|store| store.get(table, key))
+    }
+
+    fn scan_in(
+        &self,
+        table: Table,
+        range: &Range<RawKey>,
+        limit: usize,
+    ) -> Result<Vec<(RawKey, Bytes)>, StoreError> {
+        self.with(|store| {
+            let (mut range, mut found) = (range.clone(), Vec::new());
+            // A row may be deleted before its value is read.
+            loop {
+                let wanted = limit - found.len();
+                let rows = store.tables.scan(table, &range, wanted)?;
+                let rest = rows.last().filter(|_| rows.len() == wanted).map(|(last, _)| after(last));
+                for (key, row) in rows {
+                    found.extend(store.resolve(table, &key, row)?.map(|value| (key, value)));
+                }
+                let Some(rest) = rest.filter(|_| found.len() < limit) else { return Ok(found) };
+                range.start = rest;
+            }
+        })
     }
 }
 

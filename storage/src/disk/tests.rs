@@ -81,7 +81,7 @@ fn a_fault_at_any_step_of_copying_forward_loses_nothing() {
         let _ = clean(&store, Instant::now(), &ROOMY);
         assert!(kept.len() == 10 && bodies(&store) == kept, "{fault:?} at step {step}");
         if flushes {
-            store.with(|store| store.tables.flush(true)).unwrap();
+            store.with(|store| store.tables.begin_flush().and_then(|()| store.await_flush())).unwrap();
         }
         drop(store);
 
@@ -139,9 +139,7 @@ fn without_sync_a_power_cut_leaves_no_row_without_its_body() {
     let store = open(dir.path(), &folder, false).unwrap();
     // The tables are flushed after 16 MiB of log, and the rest is lost.
     (0..170).for_each(|number| store.commit(&commit([(number, Some(body(number, 100_000)))])).unwrap());
-    while store.awaits_flush() {
-        std::thread::yield_now();
-    }
+    store.with(|store| store.await_flush()).unwrap();
     drop(store);
     let found = bodies(&open(dir.path(), &folder.after_power_cut(|| false), false).unwrap());
     assert!((150..170).contains(&found.len()), "{} bodies", found.len());
@@ -224,6 +222,45 @@ fn a_copy_keeps_its_bodies_while_the_original_uses_its_segments_again() {
     }
     let copy = ReadOnly::open(&copy, &Tuning::SMALL).unwrap();
     assert!(copy.fault.is_none() && bodies(&copy) == kept);
+}
+
+#[test]
+fn no_room_is_spent_on_copying_what_a_backup_shares() {
+    let dir = tempfile::tempdir().unwrap();
+    let [original, copy] = ["original", "copy"].map(|name| dir.path().join(name));
+    DiskStore::create(&original).unwrap();
+    let store = DiskStore::open(&original, Tuning::SMALL).unwrap();
+    leave_stragglers(&store);
+    store.copy(&copy).unwrap().close().unwrap();
+    store.commit(&Commit::default()).unwrap();
+    let (now, log_bytes) =
+        (clean(&store, Instant::now(), &ROOMY).unwrap(), || store.readings().unwrap().log_bytes);
+    assert!(log_bytes() > 100 * BODY_BYTES as u64);
+    std::fs::remove_dir_all(copy).unwrap();
+    clean(&store, now, &ROOMY).unwrap();
+    assert!(log_bytes() < 20 * BODY_BYTES as u64);
+}
+
+#[test]
+fn writes_wait_while_the_tables_cannot_be_flushed_and_then_go_on() {
+    let (dir, folder) = create();
+    let tuning = Tuning { is_patient: true, ..Tuning::SMALL };
+    let store = DiskStore::open_with(dir.path(), Arc::new(folder), tuning).unwrap();
+    // No file can be made where a folder has its name.
+    let obstacles = || (0..200).map(|number| dir.path().join(format!("{number:06}.sst")));
+    obstacles().for_each(|path| std::fs::create_dir(path).unwrap());
+    store.commit(&commit([(1, Some(body(1, 10)))])).unwrap();
+    assert!(store.with(|store| store.flush()).is_err() && store.cannot_flush());
+
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| store.commit(&commit([(2, Some(body(2, 10)))])));
+        assert!(store.mend_flushes().is_err() && !writer.is_finished());
+        obstacles().for_each(|path| _ = std::fs::remove_dir(path));
+        store.mend_flushes().unwrap();
+        writer.join().unwrap().unwrap();
+    });
+    assert!(!store.cannot_flush() && bodies(&store).len() == 2);
+    store.close().unwrap();
 }
 
 #[test]

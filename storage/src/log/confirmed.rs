@@ -25,6 +25,8 @@ pub struct Confirmed {
     side_file: Arc<dyn File>,
     /// The last frame that is durable. The lock is held while the side file is written.
     synced: Mutex<u64>,
+    /// It is held while a segment is synced. Of two syncs at once, the system would tell only one of a failure.
+    syncing: Mutex<()>,
     /// The last frame that the side file durably names.
     noted: AtomicU64,
     /// The last frame that was written, with its segment, while it may not be durable.
@@ -62,6 +64,7 @@ impl Confirmed {
         Ok(Self {
             side_file: create().map_err(cannot("write", NAME))?,
             synced: last.frame.into(),
+            syncing: Mutex::default(),
             noted: last.frame.into(),
             unsynced: Mutex::default(),
             failure: Mutex::default(),
@@ -84,17 +87,14 @@ impl Confirmed {
 
     /// Makes all frames durable, and says so in the side file, where it outlasts the process but not yet a power cut.
     pub fn sync_frames(&self) -> Result<(), StoreError> {
+        let _syncing = self.syncing.lock();
         self.check()?;
         let Some((segment, last)) = self.unsynced.lock().clone() else { return Ok(()) };
         segment.sync_data().map_err(|error| self.fail(&segment_name(last.segment), error))?;
-        // Of two syncs at once, the system tells only one of a failure.
-        self.check()?;
         let mut synced = self.synced.lock();
-        if *synced < last.frame {
-            let line = line(last.frame, last.segment);
-            self.side_file.write(0, line.as_bytes(), Via::Cache).map_err(cannot("write", NAME))?;
-            *synced = last.frame;
-        }
+        let line = line(last.frame, last.segment);
+        self.side_file.write(0, line.as_bytes(), Via::Cache).map_err(cannot("write", NAME))?;
+        *synced = last.frame;
         self.unsynced.lock().take_if(|(_, latest)| *latest == last);
         Ok(())
     }

@@ -79,6 +79,11 @@ impl Segments {
         }
     }
 
+    /// Whether a backup shares the segment's file, so that removing it would free nothing.
+    pub fn is_shared(&self, id: u64) -> bool {
+        self.file(id).is_ok_and(|file| file.is_linked().unwrap_or(false))
+    }
+
     /// Deletes the spare files, and the segments that are not needed.
     pub fn remove_strays(&self, is_needed: impl Fn(u64) -> bool) -> Result<(), StoreError> {
         let is_stray = |name: &String| segment_id(name).map_or(name.ends_with(SPARE), |id| !is_needed(id));

@@ -88,7 +88,12 @@ impl Tail {
         let payload_bytes =
             payload_bytes.ok_or_else(|| StoreError::Failed("a commit is over 2 GiB".into()))?;
         let appended = self.write(payload_bytes, syncs, fill);
-        appended.inspect_err(|error| self.failure = Some(error.clone()))
+        appended.inspect_err(|error| self.fail(error))
+    }
+
+    /// Takes no more frames, as when the last has not reached the tables.
+    pub fn fail(&mut self, error: &StoreError) {
+        self.failure = Some(error.clone());
     }
 
     fn write(
@@ -151,7 +156,7 @@ impl Tail {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.resize(0);
         let sealed = self.active.take().map_or(Ok(()), |active| self.leave(active));
-        sealed.inspect_err(|error| self.failure = Some(error.clone()))
+        sealed.inspect_err(|error| self.fail(error))
     }
 
     /// A segment is durable before the next is written, so a frame there vouches for all of this one.

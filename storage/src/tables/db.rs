@@ -3,6 +3,9 @@
 use std::{
     ops::{ControlFlow, Range},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -18,7 +21,19 @@ use crate::changes::{Action, Change, Table};
 /// About what a row takes in a memtable beside its key and value.
 const ROW_OVERHEAD_BYTES: usize = 32;
 
-pub struct Tables(pub DB);
+/// A flush that has not begun after this long will not.
+const FLUSH_BEGINS_WITHIN: Duration = Duration::from_secs(1);
+
+pub struct Tables {
+    pub db: DB,
+    is_stopped: AtomicBool,
+}
+
+impl From<DB> for Tables {
+    fn from(db: DB) -> Self {
+        Self { db, is_stopped: false.into() }
+    }
+}
 
 /// Changes that are applied at once.
 pub struct Batch<'a> {
@@ -51,7 +66,7 @@ impl Tables {
     /// It fails if a file is missing, and changes nothing.
     pub fn open_read_only(path: &Path, tuning: &Tuning) -> Result<Self, StoreError> {
         DB::open_cf_descriptors_read_only(&tuning.options()?, path, tuning.families(), false)
-            .map(Self)
+            .map(Self::from)
             .map_err(failure_to_open)
     }
 
@@ -59,7 +74,9 @@ impl Tables {
     pub fn open_damaged(path: &Path, tuning: &Tuning) -> Result<Self, StoreError> {
         let mut options = tuning.options()?;
         options.set_paranoid_checks(false);
-        DB::open_cf_descriptors_read_only(&options, path, tuning.families(), false).map(Self).map_err(failure)
+        DB::open_cf_descriptors_read_only(&options, path, tuning.families(), false)
+            .map(Self::from)
+            .map_err(failure)
     }
 
     /// Reads verify their checksums all the same. With RocksDB's paranoid checks, a compaction that met one damaged
@@ -67,15 +84,15 @@ impl Tables {
     pub fn open(path: &Path, tuning: &Tuning) -> Result<Self, StoreError> {
         let mut options = tuning.options()?;
         options.set_paranoid_checks(false);
-        DB::open_cf_descriptors(&options, path, tuning.families()).map(Self).map_err(failure)
+        DB::open_cf_descriptors(&options, path, tuning.families()).map(Self::from).map_err(failure)
     }
 
     fn handle(&self, table: Table) -> &ColumnFamily {
-        self.0.cf_handle(table.name()).expect("every table is opened with the store")
+        self.db.cf_handle(table.name()).expect("every table is opened with the store")
     }
 
     pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.0.get_cf(self.handle(table), key).map_err(failure)?.map(Bytes::from))
+        Ok(self.db.get_cf(self.handle(table), key).map_err(failure)?.map(Bytes::from))
     }
 
     pub fn scan(
@@ -112,7 +129,7 @@ impl Tables {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StoreError>,
     ) -> Result<(), StoreError> {
         options.set_iterate_upper_bound(range.end.clone());
-        let mut cursor = self.0.raw_iterator_cf_opt(self.handle(table), options);
+        let mut cursor = self.db.raw_iterator_cf_opt(self.handle(table), options);
         cursor.seek(&range.start);
         while let Some((key, value)) = cursor.item()
             && visit(key, value)?.is_continue()
@@ -126,7 +143,7 @@ impl Tables {
     pub fn last_key(&self, table: Table, range: &Range<RawKey>) -> Result<Option<RawKey>, StoreError> {
         let mut options = ReadOptions::default();
         options.set_iterate_range(range.clone());
-        let mut cursor = self.0.raw_iterator_cf_opt(self.handle(table), options);
+        let mut cursor = self.db.raw_iterator_cf_opt(self.handle(table), options);
         cursor.seek_to_last();
         cursor.status().map(|()| cursor.key().map(Vec::from)).map_err(failure)
     }
@@ -135,39 +152,57 @@ impl Tables {
         Batch { tables: self, rows: WriteBatch::with_capacity_bytes(4096), last: None }
     }
 
-    /// Writes what is in memory to files. Without `waits` it only begins that, once the flush before is done.
-    pub fn flush(&self, waits: bool) -> Result<(), StoreError> {
+    /// Begins to write what is in memory to files, with whatever an earlier flush has failed to write.
+    pub fn begin_flush(&self) -> Result<(), StoreError> {
         let mut options = FlushOptions::default();
-        options.set_wait(waits);
-        self.0
+        options.set_wait(false);
+        self.db
             .flush_cfs_opt(&Vec::from_iter(Table::all().map(|table| self.handle(table))), &options)
             .map_err(failure)
     }
 
-    /// Flushes, unless that fails. [`flush`](Self::flush) would wait while RocksDB tries again, which is for ever.
-    pub fn try_flush(&self) -> Result<(), StoreError> {
-        let errors = self.background_errors();
-        let wait = || {
-            while self.awaits_flush() && self.background_errors() == errors {
-                std::thread::sleep(std::time::Duration::from_millis(1));
+    /// Waits for the flushes that have begun, and says whether they have worked. RocksDB neither reports a failed
+    /// one nor tries it again, so its own wait would never end.
+    pub fn has_flushed(&self) -> bool {
+        let mut ran_at = Instant::now();
+        while self.awaits_flush() {
+            if self.number("rocksdb.num-running-flushes") > 0 || self.background_errors() == 0 {
+                ran_at = Instant::now();
+            } else if ran_at.elapsed() > FLUSH_BEGINS_WITHIN {
+                return false;
             }
-            self.background_errors() == errors
-        };
-        if wait() {
-            self.flush(false)?;
-            wait();
+            if self.is_stopped.load(SeqCst) {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
         }
-        Ok(())
+        true
+    }
+
+    /// Ends flushes and compactions. Rows can still be read.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.db.cancel_all_background_work(false);
+    }
+
+    /// Fails once they are stopped, so that long work ends early.
+    pub fn check_running(&self) -> Result<(), StoreError> {
+        if self.is_stopped.load(SeqCst) { Err(StoreError::Closed) } else { Ok(()) }
     }
 
     /// Whether a memtable waits to be written to a file.
-    pub fn awaits_flush(&self) -> bool {
+    fn awaits_flush(&self) -> bool {
         self.total("rocksdb.num-immutable-mem-table") > 0
     }
 
     /// How many flushes and compactions have failed.
     pub fn background_errors(&self) -> u64 {
-        self.0.property_int_value("rocksdb.background-errors").ok().flatten().unwrap_or(0)
+        self.number("rocksdb.background-errors")
+    }
+
+    /// A property of the whole database.
+    pub fn number(&self, name: &str) -> u64 {
+        self.db.property_int_value(name).ok().flatten().unwrap_or(0)
     }
 
     /// It may flush first.
@@ -175,17 +210,17 @@ impl Tables {
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-        self.0.compact_range_cf_opt(self.handle(table), None::<&[u8]>, None::<&[u8]>, &options);
+        self.db.compact_range_cf_opt(self.handle(table), None::<&[u8]>, None::<&[u8]>, &options);
     }
 
     /// Flushes, and copies the files into the new folder `to`, by links where it can.
     pub fn copy(&self, to: &Path) -> Result<(), StoreError> {
-        let copied = Checkpoint::new(&self.0).and_then(|checkpoint| checkpoint.create_checkpoint(to));
+        let copied = Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(to));
         copied.map_err(|error| StoreError::Failed(error.into_string()))
     }
 
     pub fn property(&self, table: Table, name: &str) -> u64 {
-        self.0.property_int_value_cf(self.handle(table), name).ok().flatten().unwrap_or(0)
+        self.db.property_int_value_cf(self.handle(table), name).ok().flatten().unwrap_or(0)
     }
 
     pub fn total(&self, name: &str) -> u64 {
@@ -209,6 +244,6 @@ impl Batch<'_> {
         let (bytes, mut options) =
             (self.rows.size_in_bytes() + ROW_OVERHEAD_BYTES * self.rows.len(), WriteOptions::default());
         options.disable_wal(true);
-        self.tables.0.write_opt(self.rows, &options).map(|()| bytes as u64).map_err(failure)
+        self.tables.db.write_opt(self.rows, &options).map(|()| bytes as u64).map_err(failure)
     }
 }

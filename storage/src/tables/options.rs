@@ -14,6 +14,8 @@ const MIB: usize = 1 << 20;
 pub struct Tuning {
     /// Without syncs, a power cut can lose confirmed commits.
     pub sync: bool,
+    /// Whether writes wait while the tables cannot be flushed. Otherwise they fail.
+    pub is_patient: bool,
     pub block_cache_bytes: usize,
     pub memtables_bytes: usize,
     pub compaction_threads: usize,
@@ -25,6 +27,7 @@ impl Tuning {
     /// This is enough for a store that is only made or copied.
     pub const SMALL: Self = Self {
         sync: true,
+        is_patient: false,
         block_cache_bytes: MIB,
         memtables_bytes: 16 * MIB,
         compaction_threads: 1,
@@ -92,7 +95,8 @@ impl Tuning {
         let write_buffer_bytes = self.memtables_bytes + 64 * MIB;
         options.set_write_buffer_size(write_buffer_bytes);
         options.set_arena_block_size(MIB / 4);
-        options.set_max_write_buffer_number(2);
+        // The store waits for each flush before the next. These are for trying a failed one again.
+        options.set_max_write_buffer_number(16);
         // A compaction takes up to 25 times this, and needs as much free space.
         options.set_target_file_size_base(self.memtables_bytes as u64 / 12);
         // Nearly every read of it is for a row that is not there.

@@ -260,6 +260,25 @@ async fn a_single_broker_grows_into_a_cluster_whose_backup_is_a_single_broker() 
 }
 
 #[tokio::test]
+async fn a_survivor_that_was_killed_gives_all_that_it_had_to_a_salvage_and_to_a_new_cluster() -> Result<()> {
+    let (mut cluster, bodies) = (direct("").await?, random_bodies(20, 5000));
+    let client = cluster.client_builder().connect().await?;
+    client.send("t", "acked").await?;
+    drain(&client, "t").await?;
+    client.send_batch("t", bodies.clone()).await?;
+    cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
+    cluster.nodes.iter_mut().for_each(|node| node.process.kill());
+
+    let survivor = &cluster.nodes[0];
+    popq(survivor, "verify --data data --salvage new --json").json();
+    let salvaged = Broker::on_copy_of(POPQ, &survivor.dir().join("new"), "")?;
+    assert!(drain(&salvaged.client().await?, "t").await? == bodies);
+    let anew = Cluster::start_with(POPQ, "", false, Some(&survivor.data())).await?;
+    assert!(drain(&anew.client_builder().connect().await?, "t").await? == bodies);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_cluster_shrinks_to_one_node_that_goes_on_serving() -> Result<()> {
     let cluster = direct("").await?;
     let (leader, client) = (cluster.leader().await? as u64 + 1, cluster.client_builder().connect().await?);
