@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use popq_engine::{
     Engine,
-    rows::{Family, RawKey, bodies},
+    rows::{Family, RawKey, checksum},
 };
 use popq_protocol::{
     MessageId, Receipt, frame,
@@ -224,9 +224,6 @@ fn check_filter(input: &[u8]) {
     assert_eq!(broker.drain().len() as u64 + broker.stats().skipped, 2);
 }
 
-/// The families whose values have a checksum.
-const CHUNKS: [Family; 2] = [Family::Messages, Family::Bodies];
-
 fn rows_of(broker: &Sim) -> Vec<(Family, RawKey, Bytes)> {
     let of = |family| {
         broker
@@ -241,7 +238,7 @@ fn rows_of(broker: &Sim) -> Vec<(Family, RawKey, Bytes)> {
 fn row_samples() -> Vec<Vec<u8>> {
     let sample = |(index, (family, key, value)): (u8, (Family, RawKey, Bytes))| {
         let value =
-            if CHUNKS.contains(&family) { bodies::verified(family, &key, &value).unwrap() } else { value };
+            if family == Family::Messages { checksum::verified(&key, &value).unwrap() } else { value };
         [&[index], &value[..]].concat()
     };
     (0..).zip(rows_of(&busy_broker().0)).map(sample).collect()
@@ -253,7 +250,7 @@ fn check_row(input: &[u8]) {
     let Some((family, key, _)) = rows_of(&broker).into_iter().nth(index.into()) else { return };
     // With its checksum, or no decoder would be reached.
     let value =
-        if CHUNKS.contains(&family) { bodies::with_checksum(value.to_vec()) } else { value.to_vec().into() };
+        if family == Family::Messages { checksum::added(value.to_vec()) } else { value.to_vec().into() };
     broker.store.with(family, |rows| rows.insert(key, value));
     let _ = Engine::load(broker.store.clone(), &broker.rules, 0, 0);
     if let Ok(survey) = Survey::of(broker.store.clone(), true) {

@@ -1,7 +1,7 @@
 //! Reading a store of format 1, and copying it into one of today's.
 //!
 //! That was RocksDB alone, with its write-ahead log, and with large values in blob files. Its `messages` also held
-//! what is now in `bodies`, under the same keys. A node's Raft log was a second such store.
+//! what is now in `bodies`, under the same keys and with a checksum. A node's Raft log was a second such store.
 
 use std::{
     ops::{ControlFlow, Range},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use popq_engine::rows::{Commit, Family, RawKey, Store, StoreError, chunks, meta, whole_family};
+use popq_engine::rows::{Commit, Family, RawKey, Store, StoreError, checksum, chunks, meta, whole_family};
 use rocksdb::{DB, DBRecoveryMode, Options};
 use tempfile::TempDir;
 
@@ -41,9 +41,17 @@ fn family_now(old: Family, key: &[u8]) -> Family {
     if old == Family::Messages && chunks::is_bodies_key(key) { Family::Bodies } else { old }
 }
 
+/// The value that a row of today's `family` has.
+fn value_now(family: Family, key: &[u8], old: Bytes) -> Result<Bytes, StoreError> {
+    if family == Family::Bodies { checksum::verified(key, &old) } else { Ok(old) }
+}
+
 /// Adds a put or a delete of format 1 to a commit of today's.
-pub fn set(commit: &mut Commit, old: Family, key: RawKey, value: Option<Bytes>) {
-    commit.set(family_now(old, &key), key, value);
+pub fn set(commit: &mut Commit, old: Family, key: RawKey, value: Option<Bytes>) -> Result<(), StoreError> {
+    let family = family_now(old, &key);
+    let value = value.map(|value| value_now(family, &key, value)).transpose()?;
+    commit.set(family, key, value);
+    Ok(())
 }
 
 /// Adds a range delete of format 1 to a commit of today's.
@@ -115,7 +123,7 @@ impl OldStore {
         };
         for old in families() {
             self.for_each(old, |key, value| {
-                set(&mut commit, old, key.to_vec(), Some(Bytes::copy_from_slice(value)));
+                set(&mut commit, old, key.to_vec(), Some(Bytes::copy_from_slice(value)))?;
                 if commit.bytes() < COMMIT_BYTES { Ok(()) } else { write(std::mem::take(&mut commit)) }
             })?;
         }
@@ -184,7 +192,8 @@ fn table_then(family: Family) -> Table {
 /// It shows the rows in today's families. Whatever cannot be read counts as damaged.
 impl Store for OldStore {
     fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.tables.get(table_then(family), key).map_err(StoreError::into_damage)
+        let value = self.tables.get(table_then(family), key).map_err(StoreError::into_damage)?;
+        value.map(|value| value_now(family, key, value)).transpose()
     }
 
     fn scan(
@@ -196,7 +205,7 @@ impl Store for OldStore {
         let (shares_rows, mut rows) = (table_then(family) == Table::Rows(Family::Messages), Vec::new());
         let scanned = self.tables.sweep(table_then(family), range, |key, value| {
             if !shares_rows || family_now(Family::Messages, key) == family {
-                rows.push((key.to_vec(), Bytes::copy_from_slice(value)));
+                rows.push((key.to_vec(), value_now(family, key, Bytes::copy_from_slice(value))?));
             }
             Ok(if rows.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         });

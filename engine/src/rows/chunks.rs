@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use popq_protocol::limits;
 
 use super::{
-    bodies,
+    bodies, checksum,
     commit::Commit,
     error::StoreError,
     family::Family,
@@ -168,7 +168,7 @@ impl Chunk {
     }
 
     fn decode(id: ChunkId, key: &[u8], value: &Bytes) -> Result<Self, StoreError> {
-        let header = prost::Message::decode(bodies::verified(Family::Messages, key, value)?)
+        let header = prost::Message::decode(checksum::verified(key, value)?)
             .map_err(|fault| StoreError::in_row(Family::Messages, key, fault))?;
         Self::from_header(id, header)
             .ok_or_else(|| StoreError::in_row(Family::Messages, key, "its columns disagree"))

@@ -4,8 +4,9 @@
 //! Values are Protocol Buffers, so each can gain fields. Never change or reuse a tag.
 //! `docs/storage.md` lists the tables.
 
-pub mod bodies;
+mod bodies;
 pub mod checkpoints;
+pub mod checksum;
 pub mod chunks;
 mod commit;
 pub mod dead;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use super::{
-    bodies,
+    bodies, checksum,
     chunks::{Chunk, ChunkId, HeaderRow},
     family::Family,
     message::{DeliveryLabels, MessageRef, Origin},
@@ -114,11 +114,7 @@ impl OpenChunk {
     pub fn close(mut self, like: ChunkId, rows: &mut Rows) -> Chunk {
         let id = ChunkId { end: self.partition_end().offset, ..like };
         self.header.labels = self.labels.into_boxed_slice().into();
-        rows.put_raw(
-            Family::Messages,
-            id.header_key().bytes,
-            bodies::with_checksum(self.header.encode_to_vec()),
-        );
+        rows.put_raw(Family::Messages, id.header_key().bytes, checksum::added(self.header.encode_to_vec()));
         let stretches = self.bodies.iter().map(|(bodies, stretch)| &bodies[stretch.clone()]);
         rows.put_raw(Family::Bodies, id.bodies_key().bytes, bodies::pack(stretches, self.compression));
         Chunk::from_header(id, self.header).expect("`push` fills every column")

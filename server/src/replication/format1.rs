@@ -79,7 +79,7 @@ fn convert(OldProposal { load, number, freed_bytes, rows }: OldProposal) -> Resu
             *Family::ALL.get(family as usize).ok_or_else(|| unreadable("it names no column family"))?;
         match end {
             Some(end) => format1::clear(&mut commit, family, key..end),
-            None => format1::set(&mut commit, family, key, value),
+            None => format1::set(&mut commit, family, key, value)?,
         }
     }
     Ok(Proposal::new(load, &commit))

@@ -17,7 +17,9 @@ fn damaged_broker(row: Family, is_gone: bool) -> Sim {
     broker.store.with(row, |rows| {
         let key = rows.keys().nth(1).unwrap().clone();
         let value = rows.remove(&key).unwrap();
-        rows.extend((!is_gone).then(|| (key, [&[value[0] ^ 1], &value[1..]].concat().into())));
+        // It is the store that finds a flipped bit in bodies.
+        let flipped = if row == BODIES { UNREADABLE } else { [&[value[0] ^ 1], &value[1..]].concat().into() };
+        rows.extend((!is_gone).then_some((key, flipped)));
     });
     broker.crash(secs(0));
     broker

@@ -161,6 +161,6 @@ fn compression_shrinks_what_it_can_and_may_change_at_any_time() {
 
     let sizes: Vec<_> =
         broker.store.with(Family::Bodies, |rows| rows.values().map(|row| row.len()).collect());
-    assert!(matches!(sizes[..], [..300, 6, ..300, 6, 15_005, 6]), "{sizes:?}");
+    assert!(matches!(sizes[..], [..300, 2, ..300, 2, 15_001, 2]), "{sizes:?}");
     assert_eq!(broker.drain(), [&text, "x"].repeat(3));
 }

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     changes::{Action, Change, Table},
     log::{BLOCK, LEAST_SEGMENT_BYTES, Place, Position},
-    tables::values,
+    tables::values::{self, BodyBytes},
 };
 
 const MIB: u64 = 1 << 20;
@@ -30,8 +30,10 @@ const MIB: u64 = 1 << 20;
 const CENSUS_WITHIN: Duration = Duration::from_secs(30);
 /// The active segment is ended once it has been all but unused for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(2);
-/// Segments below this size are merged when there are this many.
+/// A light load leaves small segments. One is small below this size, or below this share of the log.
 const SMALL_BYTES: u64 = 256 << 10;
+const FILES: u64 = 1024;
+/// They are merged when there are this many.
 const MOST_SMALL: usize = 16;
 /// How many places are changed at a time. Commits wait for that.
 const MOVED_ROWS: usize = 256;
@@ -101,13 +103,14 @@ impl Cleaner {
         let is_due = self.is_census_due(store, &sealed, need, now);
         // A damaged table ends a census, and the segments that never held a body can go all the same.
         let counted = if is_due { self.take_census(store, &mut sealed, now) } else { Ok(()) };
-        let empty = Vec::from_iter(sealed.extract_if(.., |_, used| used.live_bytes == 0).map(|(id, _)| id));
+        let empty = Vec::from_iter(sealed.extract_if(.., |_, used| used.live_bytes() == 0).map(|(id, _)| id));
         remove(store, &empty, reuses).and(counted)?;
 
         let (chosen, gainable_bytes) = self.choose(store, &sealed, disk, need);
         if !chosen.is_empty() {
             self.copy_forward(store, &chosen)?;
-            remove(store, &Vec::from_iter(chosen.difference(&self.unreadable).copied()), reuses)?;
+            let emptied = chosen.keys().copied().filter(|id| !self.unreadable.contains(id));
+            remove(store, &Vec::from_iter(emptied), reuses)?;
         }
         Ok(Cleaned { gainable_bytes, has_moved: !chosen.is_empty() })
     }
@@ -133,7 +136,7 @@ impl Cleaner {
         let least = if is_overdue { 1 } else { MIB.max(store.usage.lock().bytes() / 64) };
         let is_unsure = |(id, used): (&u64, &Used)| {
             let is_doubted = *id <= self.doubted_up_to && !self.counted.contains_key(id);
-            used.live_bytes > 0
+            used.live_bytes() > 0
                 && (is_doubted || (is_sparse(used, Need::None) && !self.is_settled(*id, used)))
         };
         now >= last + took * if need == Need::Pressing { 2 } else { 10 }
@@ -154,24 +157,23 @@ impl Cleaner {
         }
         (self.census, self.counted_before) =
             (Some((now, CENSUS_WITHIN / 10)), std::mem::take(&mut self.counted));
-        let mut counted = BTreeMap::from_iter(sealed.keys().map(|&id| (id, 0)));
-        if sealed.values().any(|used| used.live_bytes > 0) {
-            for_each_place(store, &values::BODIES, |_, _, place| {
-                counted.entry(place.segment).and_modify(|bytes| *bytes += u64::from(place.length));
-            })?;
-        }
+        let mut counted = BTreeMap::from_iter(sealed.keys().map(|&id| (id, BodyBytes::default())));
+        for_each_place(store, tables_of(sealed.values()), |table, _, place| {
+            counted.entry(place.segment).and_modify(|live| live.count(table, place));
+        })?;
         let mut usage = store.usage.lock();
-        for (&id, &bytes) in &counted {
-            usage.change_live_bytes(id, |_| bytes);
-            sealed.entry(id).and_modify(|used| used.live_bytes = bytes);
+        for (id, live) in counted {
+            usage.change_live(id, |known| *known = live);
+            sealed.entry(id).and_modify(|used| used.live = live);
+            self.counted.insert(id, live.total());
         }
-        (self.census, self.counted) = (Some((now, began.elapsed())), counted);
+        self.census = Some((now, began.elapsed()));
         Ok(())
     }
 
     /// A segment that is being emptied will soon go by itself, so copying it would be wasted.
     fn is_settled(&self, id: u64, used: &Used) -> bool {
-        self.counted_before.get(&id).is_some_and(|&before| used.live_bytes >= before - before / 8)
+        self.counted_before.get(&id).is_some_and(|&before| used.live_bytes() >= before - before / 8)
     }
 
     /// Gives the segments to copy forward now, those with the least share of live bytes first, and the room that all
@@ -182,41 +184,45 @@ impl Cleaner {
         sealed: &BTreeMap<u64, Used>,
         disk: &Disk,
         need: Need,
-    ) -> (BTreeSet<u64>, u64) {
-        let is_small = |used: &Used| used.end < SMALL_BYTES;
+    ) -> (BTreeMap<u64, Used>, u64) {
+        let small_bytes =
+            (store.usage.lock().bytes() / FILES).max(SMALL_BYTES).min(disk.most_segment_bytes() / 4);
+        let is_small = |used: &Used| used.end < small_bytes;
         let merges = sealed.values().filter(|used| is_small(used)).count() >= MOST_SMALL;
         let is_worth = |&(&id, used): &(&u64, &Used)| {
             let is_ripe = is_sparse(used, need) && (need == Need::Pressing || self.is_settled(id, used));
             (is_ripe || (merges && is_small(used)))
-                && used.live_bytes <= disk.free / 2
+                && used.live_bytes() <= disk.free / 2
                 && !self.unreadable.contains(&id)
                 && !store.segments.is_shared(id)
         };
         let mut worth = Vec::from_iter(sealed.iter().filter(is_worth));
-        worth.sort_by_key(|(_, used)| used.live_bytes.saturating_mul(1024) / used.end.max(1));
-        let gainable = worth.iter().map(|(_, used)| used.end.saturating_sub(used.live_bytes)).sum();
+        // Those that are about equally full stay in the order of their age, since they will die in that order.
+        worth.sort_by_key(|(_, used)| used.live_bytes().saturating_mul(16) / used.end.max(1));
+        let gainable = worth.iter().map(|(_, used)| used.end.saturating_sub(used.live_bytes())).sum();
 
         let (most, mut bytes) = ((disk.free / 2).min(2 * disk.most_segment_bytes()), 0);
         let fits = |(_, used): &(&u64, &Used)| {
             let is_first = bytes == 0;
-            bytes += used.live_bytes;
+            bytes += used.live_bytes();
             is_first || bytes <= most
         };
-        (worth.into_iter().take_while(fits).map(|(&id, _)| id).collect(), gainable)
+        (worth.into_iter().take_while(fits).map(|(&id, &used)| (id, used)).collect(), gainable)
     }
 
     /// Copies the live bodies of the segments, and has their rows refer to the copies.
-    fn copy_forward(&mut self, store: &Opened, chosen: &BTreeSet<u64>) -> Result<(), StoreError> {
+    fn copy_forward(&mut self, store: &Opened, chosen: &BTreeMap<u64, Used>) -> Result<(), StoreError> {
         let mut all = Vec::new();
-        for_each_place(store, &values::BODIES, |table, key, place| {
-            all.extend(chosen.contains(&place.segment).then(|| Live { place, table, key: key.to_vec() }));
+        for_each_place(store, tables_of(chosen.values()), |table, key, place| {
+            all.extend(chosen.contains_key(&place.segment).then(|| Live { place, table, key: key.to_vec() }));
         })?;
         all.sort_unstable_by_key(|live| live.place);
-        let (bytes, mut moves) = (all.iter().map(|live| u64::from(live.place.length)).sum(), Vec::new());
+        let (mut bytes, mut moves) = (BodyBytes::default(), Vec::new());
+        all.iter().for_each(|live| bytes.count(live.table, live.place));
         if all.is_empty() {
             return Ok(());
         }
-        let (segment, end) = store.segments.keep(bytes, |kept| {
+        let (segment, end) = store.segments.keep(bytes.total(), |kept| {
             for live in &all {
                 store.tables.check_running()?;
                 // A damaged body is copied with its checksum, so that it stays known as such and pins nothing.
@@ -247,14 +253,14 @@ impl Cleaner {
 
 /// Whether copying the segment's bodies would gain enough. A copy has a header and a last block of its own.
 fn is_sparse(used: &Used, need: Need) -> bool {
-    let dead = used.end.saturating_sub(used.live_bytes + 2 * BLOCK);
+    let dead = used.end.saturating_sub(used.live_bytes() + 2 * BLOCK);
     dead > used.end / if need == Need::Pressing { 32 } else { 2 }
 }
 
 /// Gives the segments that hold entries of Raft's.
 pub fn pinned(store: &Opened) -> Result<BTreeSet<u64>, StoreError> {
     let mut pinned = BTreeSet::new();
-    for_each_place(store, &[Table::Entries], |_, _, place| _ = pinned.insert(place.segment))?;
+    for_each_place(store, [Table::Entries], |_, _, place| _ = pinned.insert(place.segment))?;
     Ok(pinned)
 }
 
@@ -267,12 +273,19 @@ fn unpinned(store: &Opened) -> Result<BTreeMap<u64, Used>, StoreError> {
     Ok(store.usage.lock().iter().filter(is_free).collect())
 }
 
+/// The tables that may have bodies in these segments. Another may have millions of small ones, which need no reading.
+fn tables_of<'a>(segments: impl Iterator<Item = &'a Used>) -> impl Iterator<Item = Table> {
+    let mut live = BodyBytes::default();
+    segments.for_each(|used| live.add(used.live));
+    live.tables()
+}
+
 fn for_each_place(
     store: &Opened,
-    tables: &[Table],
+    tables: impl IntoIterator<Item = Table>,
     mut visit: impl FnMut(Table, &[u8], Place),
 ) -> Result<(), StoreError> {
-    tables.iter().try_for_each(|&table| {
+    tables.into_iter().try_for_each(|table| {
         store.tables.sweep(table, &whole_family(), |key, row| {
             values::place_in(row).into_iter().for_each(|place| visit(table, key, place));
             store.tables.check_running().map(Continue)

@@ -135,10 +135,11 @@ impl Opened {
             let has_bodies = changes.iter().any(values::is_placed);
             let (segment, offset) = if has_bodies { self.locate(commit)? } else { (0, 0) };
             let body_bytes = values::index(&changes, segment, offset, |change| batch.add(change));
-            self.usage.lock().change_live_bytes(segment, |bytes| bytes + body_bytes);
+            self.usage.lock().change_live(segment, |live| live.add(body_bytes));
             applied.push((changes, commit.freed_bytes));
         }
-        more.iter().for_each(|&change| batch.add(change));
+        assert!(!more.iter().any(values::is_placed), "a large body needs a frame");
+        values::index(more, 0, 0, |change| batch.add(change));
         self.index(batch, 0)?;
         applied.iter().for_each(|(changes, freed_bytes)| self.note_deletes(changes, *freed_bytes));
         Ok(())

@@ -123,7 +123,7 @@ impl DiskStore {
     }
 
     /// Applies commits that were [written](Self::write) as entries, and then `more`, all at once. That is
-    /// durable only after a [flush](Self::flush), and the entries must stay until then.
+    /// durable only after a [flush](Self::flush), and the entries must stay until then. `more` has no large body.
     pub fn apply(&self, commits: &[LoggedCommit], more: &[Change]) -> Result<(), StoreError> {
         self.changing(|store| store.apply(commits, more))
     }

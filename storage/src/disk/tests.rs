@@ -162,6 +162,24 @@ fn a_little_room_is_copied_for_only_when_it_is_needed_and_then_with_little_to_sp
 }
 
 #[test]
+fn small_segments_are_merged_with_the_bodies_of_both_tables() {
+    let (dir, folder) = create();
+    let store = open(dir.path(), &folder, true).unwrap();
+    let family = |number: u16| [Family::Bodies, Family::Deferred][usize::from(number % 2)];
+    for number in 0..40_u16 {
+        let mut commit = Commit::default();
+        commit.set(family(number), number.to_be_bytes().into(), Some(body(number, BODY_BYTES)));
+        store.commit(&commit).unwrap();
+        store.with(|store| store.tail.lock().seal()).unwrap();
+    }
+    clean(&store, Instant::now(), &ROOMY).unwrap();
+    assert_eq!(folder.list().unwrap().iter().filter(|name| name.ends_with(".seg")).count(), 2);
+    for number in 0..40_u16 {
+        assert_eq!(store.get(family(number), &number.to_be_bytes()).unwrap(), Some(body(number, BODY_BYTES)));
+    }
+}
+
+#[test]
 fn a_damaged_body_is_named_and_stays_damaged_when_it_is_copied() {
     let (dir, folder) = create();
     let store = open(dir.path(), &folder, true).unwrap();

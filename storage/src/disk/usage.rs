@@ -8,7 +8,7 @@ use popq_engine::rows::{StoreError, whole_family};
 use crate::{
     changes::{Change, Table},
     log::Position,
-    tables::Tables,
+    tables::{Tables, values::BodyBytes},
 };
 
 /// The table `segments` has a row for each, with its last frame and its end. The one with the greatest frame says
@@ -21,7 +21,13 @@ pub struct Used {
     pub frame: u64,
     pub end: u64,
     /// The bodies that rows have in the segment take this much at most.
-    pub live_bytes: u64,
+    pub live: BodyBytes,
+}
+
+impl Used {
+    pub fn live_bytes(&self) -> u64 {
+        self.live.total().min(self.end)
+    }
 }
 
 /// Gives `sink` the change that lists a segment.
@@ -37,7 +43,10 @@ impl Usage {
     pub fn read(tables: &Tables) -> Result<Self, StoreError> {
         let decode = |(key, mut row): (Vec<u8>, bytes::Bytes)| {
             let (frame, end) = (row.try_get_u64().ok()?, row.try_get_u64().ok()?);
-            Some((u64::from_be_bytes(key.try_into().ok()?), Used { frame, end, live_bytes: end }))
+            Some((
+                u64::from_be_bytes(key.try_into().ok()?),
+                Used { frame, end, live: BodyBytes::at_most(end) },
+            ))
         };
         let listed = tables.scan(Table::Segments, &whole_family(), usize::MAX)?.into_iter().map(decode);
         let listed: Option<_> = listed.collect();
@@ -64,16 +73,17 @@ impl Usage {
     }
 
     pub fn live_bytes(&self) -> u64 {
-        self.0.values().map(|used| used.live_bytes).sum()
+        self.0.values().map(Used::live_bytes).sum()
     }
 
-    pub fn extend(&mut self, Position { frame, segment, end }: Position, body_bytes: u64) {
+    pub fn extend(&mut self, Position { frame, segment, end }: Position, bodies: BodyBytes) {
         let used = self.0.entry(segment).or_default();
-        *used = Used { frame, end, live_bytes: used.live_bytes + body_bytes };
+        (used.frame, used.end) = (frame, end);
+        used.live.add(bodies);
     }
 
-    pub fn change_live_bytes(&mut self, segment: u64, change: impl FnOnce(u64) -> u64) {
-        self.0.entry(segment).and_modify(|used| used.live_bytes = change(used.live_bytes));
+    pub fn change_live(&mut self, segment: u64, change: impl FnOnce(&mut BodyBytes)) {
+        self.0.entry(segment).and_modify(|used| change(&mut used.live));
     }
 
     pub fn remove(&mut self, segment: u64) -> Option<Used> {

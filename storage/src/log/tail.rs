@@ -22,7 +22,7 @@ pub const LEAST_SEGMENT_BYTES: u64 = 1 << 20;
 const FILLS_IN: Duration = Duration::from_secs(4);
 /// The first write to a block also changes the file's extents, which makes its sync slower. So a frame of up to
 /// this size that meets such blocks brings zeros for the next ones. For larger frames that would cost more than it saves.
-const SMALL_FRAME_BYTES: u64 = 32 << 10;
+const SMALL_FRAME_BYTES: u64 = 16 << 10;
 const ZEROS_BYTES: u64 = 256 << 10;
 /// A place has 32 bits for its offset.
 const MAX_PAYLOAD_BYTES: u32 = 1 << 31;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use popq_engine::rows::{
-    Family, PartitionId, Rows, Store, StoreError, TopicId, bodies,
+    Family, PartitionId, Rows, Store, StoreError, TopicId, checksum,
     chunks::{self, Chunk, ChunkId},
     deferred::{self, DeferredMessage, DeferredState},
     gaps::{self, Gap},
@@ -163,7 +163,9 @@ impl Survey {
             for rows in chunks::copies(id) {
                 let (family, range) = rows.into_raw();
                 let damage = for_each_intact(&self.rows, (family, range), |key, value| {
-                    mismatch = mismatch.take().or(bodies::verified(family, key, &value).err());
+                    if family == Family::Messages {
+                        mismatch = mismatch.take().or(checksum::verified(key, &value).err());
+                    }
                     Ok(())
                 })?;
                 unread = unread.or(damage);

@@ -21,6 +21,36 @@ const VALUE: u8 = 0;
 const PLACE: u8 = 1;
 const PLACE_ROW_BYTES: usize = 21;
 
+/// The size of some bodies in the log, for each table of [`BODIES`].
+#[derive(Clone, Copy, Default)]
+pub struct BodyBytes([u64; BODIES.len()]);
+
+impl BodyBytes {
+    /// The bound for a segment of this size, of which nothing else is known.
+    pub fn at_most(bytes: u64) -> Self {
+        Self([bytes; BODIES.len()])
+    }
+
+    /// Counts a value, if it is a body.
+    pub fn count(&mut self, table: Table, place: Place) {
+        let own = self.0.iter_mut().zip(BODIES).filter(|&(_, of)| of == table);
+        own.for_each(|(bytes, _)| *bytes += u64::from(place.length));
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(bytes, more)| *bytes += more);
+    }
+
+    pub fn total(self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// The tables that have any.
+    pub fn tables(self) -> impl Iterator<Item = Table> {
+        BODIES.into_iter().zip(self.0).filter(|&(_, bytes)| bytes > 0).map(|(table, _)| table)
+    }
+}
+
 /// The least size of a value that stays in the log, if the table has such.
 fn least_placed(table: Table) -> Option<usize> {
     match table {
@@ -53,8 +83,8 @@ pub fn place_in(mut row: &[u8]) -> Option<Place> {
 
 /// Gives `sink` the changes as the tables store them. Their encoding starts at `offset` of `segment`.
 /// Says how many bytes of bodies stay there.
-pub fn index(changes: &[Change], segment: u64, mut offset: u64, mut sink: impl FnMut(Change)) -> u64 {
-    let (mut row, mut body_bytes) = (Vec::new(), 0);
+pub fn index(changes: &[Change], segment: u64, mut offset: u64, mut sink: impl FnMut(Change)) -> BodyBytes {
+    let (mut row, mut body_bytes) = (Vec::new(), BodyBytes::default());
     for change in changes {
         offset += change.encoded_bytes() as u64;
         let (Action::Put(value), Some(_)) = (change.action, least_placed(change.table)) else {
@@ -64,8 +94,9 @@ pub fn index(changes: &[Change], segment: u64, mut offset: u64, mut sink: impl F
         row.clear();
         if is_placed(change) {
             let (length, checksum) = (value.len() as u32, crc_fast::crc32_iscsi(value));
-            row.put_slice(&place_row(Place { segment, offset: offset as u32 - length, length, checksum }));
-            body_bytes += if change.table == Table::Entries { 0 } else { u64::from(length) };
+            let place = Place { segment, offset: offset as u32 - length, length, checksum };
+            row.put_slice(&place_row(place));
+            body_bytes.count(change.table, place);
         } else {
             row.put_slice(value);
             row.put_u8(VALUE);

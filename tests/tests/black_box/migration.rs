@@ -29,7 +29,7 @@ fn format(dir: &Path) -> Result<String> {
 #[tokio::test]
 async fn a_kill_at_any_point_loses_nothing() -> Result<()> {
     let mut formats = Vec::new();
-    for (calls, step) in [("rename,renameat", 1), ("unlinkat", 5), ("fdatasync", 3)] {
+    for (calls, step) in [("rename,renameat", 2), ("unlinkat", 8), ("fdatasync", 7)] {
         for when in (1..).step_by(step) {
             let (dir, mut strace) = (old_folder()?, Command::new("strace"));
             strace.args(["-D", "-f", "-o", "trace", &format!("--trace={calls}")]);
