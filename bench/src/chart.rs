@@ -14,7 +14,7 @@ const LINE: f64 = 22.0;
 const STYLE: &str = "text{font:13px system-ui,sans-serif;fill:#1f2328}.title{font-weight:600}\
     .popq{fill:#0969da}.synced{fill:#6e7781}.unsynced{fill:#d0d7de}line{stroke:#1f2328}";
 
-/// `None` if neither was measured.
+/// `None` if none was measured.
 pub fn draw(rows: &[Row]) -> Option<String> {
     let sides = [&[Side::Popq][..], &Side::SYNCED_PEERS, &Side::UNSYNCED_PEERS].concat();
     let (mut shapes, mut y) = (Vec::new(), 0.0);

@@ -22,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Measures popq beside Redis Streams, RabbitMQ, NATS JetStream and beanstalkd. Prints a JSON line for each work.
 ///
-/// The works: one-call-*, cycle-128B, cycle-1KiB, 4-clients-*, at-once-*, single-*, send-to-handler, many-consumers, backlog,
+/// The works: one-call-*, cycle-*, 4-clients-*, at-once-*, single-*, send-to-handler, many-consumers, backlog,
 /// steady, loss-*, contended-keys, cluster-*, worker-loop, backoff, failover, timers, retention, churn,
 /// nodes-*, parked, idle, bounded-*.
 /// All of them take about 45 minutes, and 15 GB of the disk that holds TMPDIR.
@@ -34,8 +34,6 @@ struct Args {
     /// The folder for results.json and chart.svg
     #[arg(long, default_value = "target/compare")]
     out: PathBuf,
-    #[arg(long, hide = true)]
-    serve_bare: Option<PathBuf>,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -43,15 +41,12 @@ fn main() -> anyhow::Result<()> {
     // As many threads as `popq` has.
     let threads = std::thread::available_parallelism()?.get().div_ceil(2);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    match &args.serve_bare {
-        Some(dir) => runtime.block_on(brokers::bare::serve(dir)),
-        None => runtime.block_on(compare(&args)),
-    }
+    runtime.block_on(compare(&args))
 }
 
-async fn compare(Args { plan, out, .. }: &Args) -> anyhow::Result<()> {
+async fn compare(Args { plan, out }: &Args) -> anyhow::Result<()> {
     refuse_memory_as_disk()?;
-    let others = [Side::Bare, Side::PopqCluster, Side::RabbitMqCluster];
+    let others = [Side::PopqCluster, Side::RabbitMqCluster];
     let sides = [&[Side::Popq][..], &Side::SYNCED_PEERS, &Side::UNSYNCED_PEERS, &others].concat();
     let describe = |side: Side| {
         Ok(

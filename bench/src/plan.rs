@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-pub const HEADLINES: [(&str, &str); 2] = [("cycle-128B", "128 B"), ("cycle-1KiB", "1 KiB")];
+pub const HEADLINES: [(&str, &str); 3] =
+    [("one-call-128B", "128 B"), ("one-call-1KiB", "1 KiB"), ("one-call-16KiB", "16 KiB")];
 
 const FEW: Clients = Clients { count: 4, ..BATCHES };
 /// As ordinary programs work: each connection waits for one call before it makes the next.
@@ -28,11 +29,11 @@ const LOSSY: [Side; 2] = [Side::PopqRelayed(0.01), Side::PopqRelayed(0.0)];
 
 /// Each with popq's goals: its rate over that of the best peer that syncs, and of the best that does not.
 const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 11] = [
-    ("one-call-128B", Cycle { clients: ONE_CALL, ..SMALL }, Some(3.0), None),
-    ("one-call-1KiB", Cycle { clients: ONE_CALL, ..LARGE }, Some(2.5), None),
-    ("one-call-16KiB", HUGE, Some(1.5), None),
-    (HEADLINES[0].0, SMALL, Some(3.0), Some(2.0)),
-    (HEADLINES[1].0, LARGE, Some(2.5), Some(1.5)),
+    (HEADLINES[0].0, Cycle { clients: ONE_CALL, ..SMALL }, Some(3.0), Some(2.0)),
+    (HEADLINES[1].0, Cycle { clients: ONE_CALL, ..LARGE }, Some(2.5), Some(1.5)),
+    (HEADLINES[2].0, HUGE, Some(1.5), None),
+    ("cycle-128B", SMALL, Some(3.0), None),
+    ("cycle-1KiB", LARGE, Some(2.5), None),
     ("4-clients-128B", Cycle { clients: FEW, ..SMALL }, Some(2.0), None),
     ("4-clients-1KiB", Cycle { clients: FEW, ..LARGE }, Some(2.0), None),
     ("at-once-128B", Cycle { at_once: true, ..SMALL }, Some(2.5), None),
@@ -99,7 +100,7 @@ impl Plan {
         for (work, cycle, synced, unsynced) in BESIDE_PEERS.into_iter().filter(|(work, ..)| self.has(work)) {
             let mut sides = [&[Side::Popq][..], &Side::SYNCED_PEERS].concat();
             if unsynced.is_some() {
-                sides.extend(Side::UNSYNCED_PEERS.into_iter().chain([Side::Bare, KEYED]));
+                sides.extend(Side::UNSYNCED_PEERS.into_iter().chain([KEYED]));
             }
             let mut row = self.on_brokers(work, &sides, async |side| cycle.run(side).await).await?;
             let goals = [

@@ -158,6 +158,7 @@ impl Server {
     /// Answers the requests that it has, hands over the lead of its cluster, closes all
     /// connections, and frees the data folder.
     pub async fn stop(mut self) -> Result<(), Error> {
+        self.store.lose_patience();
         self.router.shard.stop();
         self.router.shard.stopped().await;
         if let Some(node) = &self.router.node {

@@ -1,6 +1,5 @@
 //! Each broker behind one interface, so that one piece of code gives all their work.
 
-pub mod bare;
 mod beanstalkd;
 mod nats;
 pub mod popq;
@@ -58,7 +57,6 @@ pub enum Side {
     /// Behind a relay that loses this share of packets.
     PopqRelayed(f64),
     PopqCluster,
-    Bare,
     Redis,
     RedisEverysec,
     RabbitMq,
@@ -78,7 +76,6 @@ impl Side {
             Self::PopqKeyed(keys) => Box::new(popq::Popq::start(Some(keys)).await?),
             Self::PopqRelayed(lost) => Box::new(popq::Popq::start(None).await?.relayed(lost).await?),
             Self::PopqCluster => Box::new(popq::Nodes::start().await?),
-            Self::Bare => Box::new(bare::Bare::start()?),
             Self::Redis => Box::new(redis::Redis::start("always").await?),
             Self::RedisEverysec => Box::new(redis::Redis::start("everysec").await?),
             Self::RabbitMq => Box::new(rabbitmq::Nodes::start(1).await?),
@@ -96,7 +93,6 @@ impl Side {
             Self::PopqKeyed(keys) => return format!("popq, {keys} keys"),
             Self::PopqRelayed(lost) => return format!("popq, {}% of packets lost", lost * 100.0),
             Self::PopqCluster => "popq, three nodes",
-            Self::Bare => "QUIC and RocksDB alone",
             Self::Redis => "Redis, always",
             Self::RedisEverysec => "Redis, everysec",
             Self::RabbitMq => "RabbitMQ",
@@ -115,7 +111,7 @@ impl Side {
 
     pub fn durability(self) -> &'static str {
         match self {
-            Self::Popq | Self::PopqKeyed(_) | Self::PopqRelayed(_) | Self::Bare => {
+            Self::Popq | Self::PopqKeyed(_) | Self::PopqRelayed(_) => {
                 "syncs sends, pops and acks before it answers"
             }
             Self::PopqCluster => "two of three nodes sync sends, pops and acks before it answers",

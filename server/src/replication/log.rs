@@ -271,7 +271,7 @@ impl RaftLogStorage<Types> for Log {
             self.read(stored.unwrap_or(0)..u64::MAX, usize::MAX).await?.pop().map(|entry| entry.log_id);
         let mut recent = self.recent.lock();
         recent.durable = recent.durable.or(last.filter(|_| recent.unwritten == 0));
-        Ok(LogState { last_purged_log_id: purged, last_log_id: last.or(purged) })
+        Ok(LogState { last_purged_log_id: purged, last_log_id: last.max(purged) })
     }
 
     async fn get_log_reader(&mut self) -> Self {

@@ -94,6 +94,9 @@ impl Cleaner {
         if self.opened != Some(store.since) {
             *self = Self { opened: Some(store.since), ..Self::default() };
         }
+        if need > Need::None {
+            store.segments.drop_spares(u64::MAX)?;
+        }
         store.check_flushes()?;
         let is_idle = self.end_idle_segment(store, now)?;
         let reuses = need == Need::None && !is_idle;
@@ -188,15 +191,21 @@ impl Cleaner {
         let small_bytes =
             (store.usage.lock().bytes() / FILES).max(SMALL_BYTES).min(disk.most_segment_bytes() / 4);
         let is_small = |used: &Used| used.end < small_bytes;
-        let merges = sealed.values().filter(|used| is_small(used)).count() >= MOST_SMALL;
+        let is_ripe = |id: u64, used: &Used| {
+            is_sparse(used, need) && (need == Need::Pressing || self.is_settled(id, used))
+        };
         let is_worth = |&(&id, used): &(&u64, &Used)| {
-            let is_ripe = is_sparse(used, need) && (need == Need::Pressing || self.is_settled(id, used));
-            (is_ripe || (merges && is_small(used)))
+            (is_ripe(id, used) || is_small(used))
                 && used.live_bytes() <= disk.free / 2
                 && !self.unreadable.contains(&id)
                 && !store.segments.is_shared(id)
         };
         let mut worth = Vec::from_iter(sealed.iter().filter(is_worth));
+        // A merge of fewer, or with no room for several, would leave as many small segments as it found.
+        if worth.iter().filter(|(_, used)| is_small(used)).count() < MOST_SMALL || disk.free < 8 * small_bytes
+        {
+            worth.retain(|&(&id, used)| is_ripe(id, used));
+        }
         // Those that are about equally full stay in the order of their age, since they will die in that order.
         worth.sort_by_key(|(_, used)| used.live_bytes().saturating_mul(16) / used.end.max(1));
         let gainable = worth.iter().map(|(_, used)| used.end.saturating_sub(used.live_bytes())).sum();

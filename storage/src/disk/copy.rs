@@ -38,7 +38,8 @@ impl DiskStore {
     fn copy_files(&self, to: &Path) -> Result<(), StoreError> {
         let _segments_stay = self.cleaner.lock();
         self.with(|store| {
-            store.check_flushes()?;
+            // RocksDB would wait for ever if its own flush failed.
+            store.check_flushes().and_then(|()| store.flush())?;
             store.flushing(|tables| tables.copy(to))?;
             let (segments, last) = {
                 let mut tail = store.tail.lock();

@@ -42,6 +42,9 @@ pub struct Opened {
     pub appended_bytes: AtomicU64,
     /// Whether the last flush has failed. Nothing more is written meanwhile, since it would stay in memory.
     pub cannot_flush: Arc<AtomicBool>,
+    /// It is that of the tuning, until the broker stops.
+    pub is_patient: AtomicBool,
+    pub stall: Mutex<Stall>,
     /// How many pieces of work need every frame synced, whatever the tuning says.
     syncing: AtomicUsize,
 }
@@ -51,6 +54,14 @@ pub struct Opened {
 pub struct Unflushed {
     log_bytes: u64,
     row_bytes: u64,
+}
+
+/// How writes have waited for a flush to begin, which waits for the one before and for compactions that lag.
+#[derive(Clone, Copy, Default)]
+pub struct Stall {
+    pub since: Option<Instant>,
+    /// The time of the waits that have ended.
+    pub total: Duration,
 }
 
 /// A commit that lies in the log already, as a value of [`Table::Entries`].
@@ -96,6 +107,8 @@ impl Opened {
             freed_bytes: 0.into(),
             appended_bytes: 0.into(),
             cannot_flush: Arc::default(),
+            is_patient: tuning.is_patient.into(),
+            stall: Mutex::default(),
             syncing: 0.into(),
         })
     }
@@ -164,9 +177,9 @@ impl Opened {
             || unflushed.log_bytes >= self.tuning.flush_at_log_bytes()
         {
             // The rows are stored all the same, and the next write meets the failure.
-            if self.await_flush().is_ok() {
+            if self.stalling(|| self.await_flush()).is_ok() {
                 self.confirmed.sync_frames()?;
-                self.tables.begin_flush()?;
+                self.stalling(|| self.tables.begin_flush())?;
                 *unflushed = Unflushed::default();
             }
         }
@@ -188,13 +201,27 @@ impl Opened {
         }
     }
 
-    /// Returns when the tables can be flushed. A store that is not patient fails instead of waiting.
+    /// Returns when the tables can be flushed, and tries that meanwhile. A store that is not patient fails instead.
     pub fn await_working_flushes(&self) -> Result<(), StoreError> {
-        while self.tuning.is_patient && self.cannot_flush.load(SeqCst) {
+        while self.is_patient.load(SeqCst) && self.check_flushes().is_err() {
             self.tables.check_running()?;
-            std::thread::sleep(Duration::from_millis(20));
+            // After some errors RocksDB does nothing more until it is opened again, and then it refuses even this.
+            self.tables.batch().write()?;
+            if self.flush().is_err() {
+                std::thread::sleep(Duration::from_millis(100));
+            }
         }
-        if self.tuning.is_patient { Ok(()) } else { self.check_flushes() }
+        self.check_flushes()
+    }
+
+    /// Does work for which writes must wait.
+    fn stalling<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        self.stall.lock().since = Some(began);
+        let outcome = work();
+        let mut stall = self.stall.lock();
+        *stall = Stall { since: None, total: stall.total + began.elapsed() };
+        outcome
     }
 
     fn note_deletes(&self, changes: &[Change], freed_bytes: u64) {
@@ -224,7 +251,7 @@ impl Opened {
     pub fn flush(&self) -> Result<(), StoreError> {
         self.flushing(|tables| {
             let mut unflushed = self.unflushed.lock();
-            tables.begin_flush().map(|()| *unflushed = Unflushed::default())
+            self.stalling(|| tables.begin_flush()).map(|()| *unflushed = Unflushed::default())
         })?;
         self.await_flush()
     }

@@ -1,5 +1,7 @@
 //! What the store says of itself.
 
+use std::time::Duration;
+
 use popq_engine::rows::StoreError;
 
 use super::store::DiskStore;
@@ -25,6 +27,7 @@ impl DiskStore {
         self.with(|store| {
             let tables = &store.tables;
             let is_set = |name| tables.number(name) > 0;
+            let stall = *store.stall.lock();
             let report = tables.db.property_value("rocksdb.dbstats").map_err(failure)?;
             let (log_bytes, live_log_bytes) = {
                 let usage = store.usage.lock();
@@ -36,8 +39,11 @@ impl DiskStore {
                 log_bytes,
                 live_log_bytes,
                 pending_compaction_bytes: tables.total("rocksdb.estimate-pending-compaction-bytes"),
-                is_stalled: is_set("rocksdb.is-write-stopped") || is_set("rocksdb.actual-delayed-write-rate"),
-                stalled_seconds: report.as_deref().and_then(stalled_seconds).unwrap_or(0.0),
+                is_stalled: stall.since.is_some_and(|since| since.elapsed() > Duration::from_millis(10))
+                    || is_set("rocksdb.is-write-stopped")
+                    || is_set("rocksdb.actual-delayed-write-rate"),
+                stalled_seconds: report.as_deref().and_then(stalled_seconds).unwrap_or(0.0)
+                    + stall.total.as_secs_f64(),
                 background_errors: tables.background_errors(),
             })
         })

@@ -163,7 +163,16 @@ impl DiskStore {
         self.faults.lock().1.load(SeqCst)
     }
 
-    /// Waits for the flush that is under way, and tries it again if it fails. Somebody must call this again and again.
+    /// From now on a write fails if the tables cannot be flushed, and so does one that waits for that.
+    pub fn lose_patience(&self) {
+        self.opened
+            .try_read()
+            .iter()
+            .flat_map(|opened| &**opened)
+            .for_each(|store| store.is_patient.store(false, SeqCst));
+    }
+
+    /// Waits for the flush that is under way, and tries it again if it fails.
     pub fn mend_flushes(&self) -> Result<(), StoreError> {
         self.with(|store| store.await_flush().or_else(|_| store.flush()))
     }
@@ -188,7 +197,9 @@ impl DiskStore {
             store.tail.lock().seal()?;
             store.confirmed.sync_side_file()?;
             // This only spares the next start a replay.
-            let _ = store.check_flushes().and_then(|()| store.flush());
+            if store.check_flushes().is_ok() && !store.tables.are_compactions_behind() {
+                let _ = store.flush();
+            }
             Ok(())
         });
         self.interrupt();

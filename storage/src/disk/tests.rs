@@ -274,11 +274,29 @@ fn writes_wait_while_the_tables_cannot_be_flushed_and_then_go_on() {
         let writer = scope.spawn(|| store.commit(&commit([(2, Some(body(2, 10)))])));
         assert!(store.mend_flushes().is_err() && !writer.is_finished());
         obstacles().for_each(|path| _ = std::fs::remove_dir(path));
-        store.mend_flushes().unwrap();
         writer.join().unwrap().unwrap();
     });
     assert!(!store.cannot_flush() && bodies(&store).len() == 2);
     store.close().unwrap();
+}
+
+#[test]
+fn a_small_segment_is_not_copied_for_a_merge_with_those_that_a_backup_shares() {
+    let dir = tempfile::tempdir().unwrap();
+    let [original, copy] = ["original", "copy"].map(|name| dir.path().join(name));
+    DiskStore::create(&original).unwrap();
+    let store = DiskStore::open(&original, Tuning::SMALL).unwrap();
+    for number in 0..22 {
+        store.commit(&commit([(number, Some(body(number, BODY_BYTES)))])).unwrap();
+        store.with(|store| store.tail.lock().seal()).unwrap();
+        if number == 19 {
+            store.copy(&copy).unwrap().close().unwrap();
+        }
+    }
+    let ids = || store.with(|store| Ok(Vec::from_iter(store.usage.lock().iter().map(|(id, _)| id)))).unwrap();
+    let before = ids();
+    clean(&store, Instant::now(), &ROOMY).unwrap();
+    assert_eq!(ids(), before);
 }
 
 #[test]

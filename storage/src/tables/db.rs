@@ -15,7 +15,7 @@ use rocksdb::{
     WriteOptions, checkpoint::Checkpoint,
 };
 
-use super::options::Tuning;
+use super::options::{MOST_UNCOMPACTED_FILES, Tuning};
 use crate::changes::{Action, Change, Table};
 
 /// About what a row takes in a memtable beside its key and value.
@@ -177,6 +177,16 @@ impl Tables {
             thread::sleep(Duration::from_millis(1));
         }
         true
+    }
+
+    /// Whether a flush could have to wait for a compaction, which never ends if a table is damaged.
+    pub fn are_compactions_behind(&self) -> bool {
+        Table::all().any(|table| self.first_level_files(table) + 2 >= MOST_UNCOMPACTED_FILES)
+    }
+
+    fn first_level_files(&self, table: Table) -> u64 {
+        let files = self.db.property_value_cf(self.handle(table), "rocksdb.num-files-at-level0");
+        files.ok().flatten().and_then(|files| files.parse().ok()).unwrap_or(0)
     }
 
     /// Ends flushes and compactions. Rows can still be read.

@@ -9,6 +9,8 @@ use popq_engine::rows::{Family, StoreError};
 use crate::changes::Table;
 
 const MIB: usize = 1 << 20;
+/// No flush begins that would give a table this many files on its first level.
+pub const MOST_UNCOMPACTED_FILES: u64 = 40;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -97,6 +99,9 @@ impl Tuning {
         options.set_arena_block_size(MIB / 4);
         // The store waits for each flush before the next. These are for trying a failed one again.
         options.set_max_write_buffer_number(16);
+        // Flushes are frequent, and their files small.
+        options.set_level_zero_slowdown_writes_trigger(MOST_UNCOMPACTED_FILES as i32);
+        options.set_level_zero_stop_writes_trigger(2 * MOST_UNCOMPACTED_FILES as i32);
         // A compaction takes up to 25 times this, and needs as much free space.
         options.set_target_file_size_base(self.memtables_bytes as u64 / 12);
         // Nearly every read of it is for a row that is not there.
