@@ -53,12 +53,7 @@ fn within(bytes: usize, limit: usize) -> Result<usize, FrameError> {
 
 /// The frame of `message`, prefix included.
 pub fn encode(message: &impl Message) -> Result<Bytes, FrameError> {
-    encode_within(message, MAX_FRAME_BYTES)
-}
-
-/// This is [`encode`] with another limit.
-pub fn encode_within(message: &impl Message, limit: usize) -> Result<Bytes, FrameError> {
-    let length = within(message.encoded_len(), limit)?;
+    let length = within(message.encoded_len(), MAX_FRAME_BYTES)?;
     let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
     frame.put_u32(length as u32);
     message.encode_raw(&mut frame);

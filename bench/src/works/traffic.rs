@@ -114,6 +114,8 @@ impl Traffic {
     /// That every message has arrived, and that the broker agrees.
     pub async fn check(mut self, broker: &dyn Broker) -> anyhow::Result<()> {
         self.consumers.try_join_next().transpose()?.transpose()?;
+        // A client that does not wait for its acks to be confirmed may not have sent the last ones yet.
+        tokio::time::sleep(Duration::from_millis(500)).await;
         self.consumers.shutdown().await;
         ensure!(self.ledger.missing() == 0, "{} messages never came", self.ledger.missing());
         eventually("the broker has all acks", async || Ok(broker.is_drained().await?.then_some(()))).await

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use openraft::{BasicNode, EntryPayload, impls::leader_id_adv::LeaderId};
 use parking_lot::Mutex;
 use popq_engine::rows::{Commit, Family, Store, StoreError, meta};
-use prost::{Message, Oneof};
+use prost::{Message, Oneof, encoding::encode_varint};
 
 use super::{
     proposal::{Proposal, decode, newer},
@@ -193,7 +193,7 @@ pub struct Own {
 }
 
 /// The first frame of a stream between nodes.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Request {
     /// A node that has another id refuses it, so a new node never stands in for the one that had its address.
     #[prost(uint64, tag = "1")]
@@ -263,6 +263,28 @@ pub struct Reply {
 }
 
 impl Request {
+    /// Gives its encoding in parts. The commits of its entries are among those as they are, so none is copied.
+    pub fn into_parts(mut self) -> Vec<Bytes> {
+        /// The keys of `Request::entries` and of `Payload::Proposal`: a tag, and that a length follows.
+        const KEYS: [u8; 2] = [5 << 3 | 2, 3 << 3 | 2];
+        let entries = std::mem::take(&mut self.entries);
+        let mut parts = vec![self.encode_to_vec().into()];
+        for mut entry in entries {
+            let mut head = vec![KEYS[0]];
+            encode_varint(entry.encoded_len() as u64, &mut head);
+            let commit = entry.payload.take_if(|payload| matches!(payload, Payload::Proposal(_)));
+            entry.encode_raw(&mut head);
+            if let Some(Payload::Proposal(commit)) = commit {
+                head.push(KEYS[1]);
+                encode_varint(commit.len() as u64, &mut head);
+                parts.extend([head.into(), commit]);
+            } else {
+                parts.push(head.into());
+            }
+        }
+        parts
+    }
+
     /// A request for the node `to`, which asks for its status unless more is set.
     pub fn for_node(to: u64, cluster: u64) -> Self {
         Self { to, cluster, format: Some(FORMAT), ..Default::default() }
@@ -293,4 +315,14 @@ pub fn applied(store: &dyn Store) -> Result<Option<Applied>, StoreError> {
 
 pub fn set_applied(commit: &mut Commit, applied: &Applied) {
     commit.set(Family::Meta, meta::raw_applied_key(), Some(applied.encode_to_vec().into()));
+}
+
+#[test]
+fn a_request_in_parts_decodes_as_it_was() {
+    let payloads =
+        [Payload::Proposal(vec![7; 300].into()), Payload::Blank(()), Payload::Proposal(Bytes::new())];
+    let entry = |payload| Entry { id: LogId { term: 1, node: 2, index: 3 }, payload: Some(payload) };
+    let request = Request { entries: payloads.map(entry).into(), heir: 4, ..Request::for_node(1, 2) };
+    let decoded = Request::decode(&request.clone().into_parts().concat()[..]).unwrap();
+    assert_eq!(decoded.encode_to_vec(), request.encode_to_vec());
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use popq_certs::Identity;
-use popq_protocol::frame;
 use popq_transport::IDLE_TIMEOUT;
 use prost::Message;
 use quinn::{ClientConfig, Connection, Endpoint, RecvStream, SendStream, crypto::rustls::QuicClientConfig};
@@ -53,7 +53,7 @@ impl Peers {
         // Heartbeats and votes go before entries, and those before snapshots.
         let _ = send
             .set_priority(i32::from(request.entries.is_empty()) - 2 * i32::from(request.applied.is_some()));
-        write_frame(&mut send, request).await?;
+        write_frame(&mut send, request.clone().into_parts()).await?;
         Ok((send, recv))
     }
 
@@ -102,10 +102,12 @@ async fn connect(
     Ok(endpoint.connect_with(config, addr, Identity::PEER_NAME)?.await?)
 }
 
-/// Framed as a client's requests are.
-pub async fn write_frame(send: &mut SendStream, message: &impl Message) -> io::Result<()> {
-    let frame = frame::encode_within(message, MAX_FRAME_BYTES).map_err(io::Error::other)?;
-    Ok(send.write_chunk(frame).await?)
+/// Writes the parts of an encoded message, framed as a client's requests are.
+pub async fn write_frame(send: &mut SendStream, mut parts: Vec<Bytes>) -> io::Result<()> {
+    let length = u32::try_from(parts.iter().map(Bytes::len).sum::<usize>()).map_err(io::Error::other)?;
+    parts.insert(0, Bytes::copy_from_slice(&length.to_be_bytes()));
+    parts.retain(|part| !part.is_empty());
+    Ok(send.write_all_chunks(&mut parts).await?)
 }
 
 pub async fn read_frame<T: Message + Default>(recv: &mut RecvStream) -> io::Result<T> {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, error::Error, io, sync::Arc, time::Duration};
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
 use popq_transport::CONNECTION_WINDOW_BYTES;
+use prost::Message;
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::MutexGuard;
 
@@ -34,7 +35,8 @@ impl Node {
                 popq_transport::discard(recv);
                 let reply = reply
                     .unwrap_or_else(|error| Reply { error: Some(error.to_string()), ..Default::default() });
-                write_frame(&mut send, &Reply { format: Some(FORMAT), ..reply }).await
+                write_frame(&mut send, vec![Reply { format: Some(FORMAT), ..reply }.encode_to_vec().into()])
+                    .await
             });
         }
     }

@@ -203,7 +203,10 @@ impl Opened {
 
     /// Returns when the tables can be flushed, and tries that meanwhile. A store that is not patient fails instead.
     pub fn await_working_flushes(&self) -> Result<(), StoreError> {
-        while self.is_patient.load(SeqCst) && self.check_flushes().is_err() {
+        while let Err(error) = self.check_flushes() {
+            if !self.is_patient.load(SeqCst) {
+                return Err(error);
+            }
             self.tables.check_running()?;
             // After some errors RocksDB does nothing more until it is opened again, and then it refuses even this.
             self.tables.batch().write()?;
@@ -211,7 +214,7 @@ impl Opened {
                 std::thread::sleep(Duration::from_millis(100));
             }
         }
-        self.check_flushes()
+        Ok(())
     }
 
     /// Does work for which writes must wait.
