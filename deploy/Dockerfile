@@ -19,6 +19,6 @@ ENV POPQ_DATA=/var/lib/popq/data \
     POPQ_PROFILE=/var/lib/popq/data/admin.toml \
     POPQ_LISTEN=0.0.0.0:7373
 VOLUME /var/lib/popq
-EXPOSE 7373/udp 7374/tcp
+EXPOSE 7373/udp 7373/tcp 7374/tcp
 ENTRYPOINT ["popq"]
 CMD ["serve"]

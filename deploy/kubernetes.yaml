@@ -10,6 +10,7 @@ spec:
     app.kubernetes.io/name: popq
   ports:
     - { name: quic, port: 7373, protocol: UDP }
+    - { name: tcp, port: 7373, protocol: TCP }
     - { name: https, port: 7374, protocol: TCP }
 ---
 apiVersion: apps/v1
@@ -54,6 +55,7 @@ spec:
             - { name: POPQ_MEMORY, value: 512MiB }
           ports:
             - { name: quic, containerPort: 7373, protocol: UDP }
+            - { name: tcp, containerPort: 7373, protocol: TCP }
             - { name: https, containerPort: 7374, protocol: TCP }
           # Nothing answers until the store has recovered.
           startupProbe:

@@ -119,7 +119,7 @@ impl Identity {
     /// The administrator's profile for a broker that is reached at `addrs`.
     pub fn admin_profile(&self, addrs: Vec<String>) -> Profile {
         let Trust { ca, server_name } = self.own.as_ref().unwrap_or(&self.generated).1.clone();
-        Profile { addrs, server_name, token: self.admin_token.clone(), ca }
+        Profile { addrs, server_name, token: self.admin_token.clone(), ca, transport: None }
     }
 }
 

@@ -18,5 +18,5 @@ mod tls;
 pub use error::Error;
 #[cfg(feature = "issue")]
 pub use identity::Identity;
-pub use profile::{Profile, check_addr, default_data_dir};
+pub use profile::{Profile, Transport, check_addr, default_data_dir};
 pub use tls::client_tls;

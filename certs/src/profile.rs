@@ -3,6 +3,7 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
 use popq_protocol::quoted;
@@ -26,6 +27,41 @@ pub fn check_addr(addr: &str) -> Result<(), Error> {
     }
 }
 
+/// What carries a connection to a broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+#[non_exhaustive]
+pub enum Transport {
+    /// QUIC, or TCP where UDP does not pass.
+    #[default]
+    Auto,
+    /// QUIC, over UDP.
+    Quic,
+    /// TLS over TCP.
+    Tcp,
+}
+
+impl FromStr for Transport {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.trim().to_ascii_lowercase() {
+            "auto" => Ok(Self::Auto),
+            "quic" => Ok(Self::Quic),
+            "tcp" => Ok(Self::Tcp),
+            _ => Err("the transport is auto, quic or tcp"),
+        }
+    }
+}
+
+impl TryFrom<String> for Transport {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 /// All that a client needs. Unknown keys are ignored, so that a newer broker's profiles work.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
@@ -33,6 +69,9 @@ pub struct Profile {
     pub addrs: Vec<String>,
     /// The name that the broker's certificate must carry, whatever the route to it.
     pub server_name: String,
+    /// Without a value, it is [`Transport::Auto`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
     /// The secret that the client shows.
     pub token: String,
     /// The authority that signed the broker's certificate, as PEM.
@@ -86,6 +125,14 @@ mod tests {
             let profile = load(bytes).unwrap();
             assert_eq!((&*profile.token, profile.ca.trim()), ("sesame", "x"));
         }
+    }
+
+    #[test]
+    fn the_transport_is_read_in_any_case_and_a_wrong_one_is_named() {
+        let with = |line| load(format!("{line}\n{TEXT}").as_bytes()).map(|profile| profile.transport);
+        assert_eq!((with("").unwrap(), with("transport = 'TCP'").unwrap()), (None, Some(Transport::Tcp)));
+        let error = with("transport = 'udp'").unwrap_err().to_string();
+        assert!(error.contains("line 1") && error.contains("auto, quic or tcp"), "{error}");
     }
 
     #[test]

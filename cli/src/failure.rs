@@ -72,7 +72,7 @@ fn hint(error: &anyhow::Error) -> Option<&'static str> {
         ErrorKind::Unreachable if error.to_string().contains("certificate has expired") => {
             Some("the broker's operator must replace its certificate, unless this machine's clock is wrong")
         }
-        ErrorKind::Unreachable => Some("is `popq serve` running, and is UDP open on that port?"),
+        ErrorKind::Unreachable => Some("is `popq serve` running, and is that port open?"),
         ErrorKind::Unauthenticated => {
             Some("was the token revoked? `popq token list` shows an administrator those there are")
         }

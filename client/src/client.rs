@@ -3,14 +3,16 @@
 use std::{
     any::Any,
     env, fmt,
+    future::poll_fn,
     path::{Path, PathBuf},
+    pin::Pin,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use popq_certs::Profile;
+use popq_certs::{Profile, Transport};
 use popq_protocol::{
-    limits,
+    limits, quoted,
     wire::{reply::Answer, request::Call},
 };
 use tokio::{runtime::Handle, sync::watch, time::Instant};
@@ -27,7 +29,7 @@ const MAX_CALL_TIMEOUT: Duration = limits::REPEAT_WINDOW.saturating_sub(limits::
 pub struct Client(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub link: Link,
+    pub link: Arc<Link>,
     /// One for each kind of call. `coalesce` makes them, and alone knows their types.
     pub coalescers: [OnceLock<Box<dyn Any + Send + Sync>>; 3],
     runtime: Handle,
@@ -42,6 +44,7 @@ pub(crate) struct Inner {
 pub struct ClientBuilder {
     profile: Option<PathBuf>,
     addr: Option<String>,
+    transport: Option<Transport>,
     call_timeout: Option<Duration>,
 }
 
@@ -55,6 +58,12 @@ impl ClientBuilder {
     /// The broker's `host:port`. Default: `POPQ_ADDR`, else the profile's addresses.
     pub fn addr(mut self, addr: impl Into<String>) -> Self {
         self.addr = Some(addr.into());
+        self
+    }
+
+    /// What carries the connection. Default: `POPQ_TRANSPORT`, else the profile's `transport`, else [`Transport::Auto`].
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.transport = Some(transport);
         self
     }
 
@@ -90,7 +99,16 @@ impl ClientBuilder {
             profile.addrs = vec![addr];
         }
 
-        let link = Link::new(profile, timeout, any_node)?;
+        let transport = match (self.transport, variable("POPQ_TRANSPORT")) {
+            (None, Some(text)) => {
+                let text = text.to_string_lossy();
+                let wrong = |rule| format!("POPQ_TRANSPORT is {}; {rule}", quoted(&text));
+                text.parse().map_err(|rule| Error::new(ErrorKind::Profile, wrong(rule)))?
+            }
+            (chosen, _) => chosen.or(profile.transport).unwrap_or_default(),
+        };
+
+        let link = Link::new(profile, transport, timeout, any_node)?;
         link.session(link.deadline()).await?;
         Ok(Client::over(link))
     }
@@ -98,7 +116,7 @@ impl ClientBuilder {
 
 impl Client {
     /// The client's background work runs on the present runtime.
-    pub(crate) fn over(link: Link) -> Self {
+    pub(crate) fn over(link: Arc<Link>) -> Self {
         Self(Arc::new(Inner {
             link,
             coalescers: Default::default(),
@@ -124,8 +142,16 @@ impl Client {
         Self::builder().profile(path.as_ref()).connect().await
     }
 
+    /// What carries the connection just now, which is [`Transport::Quic`] or [`Transport::Tcp`]. There is none while the
+    /// broker is out of reach.
+    pub fn transport(&self) -> Option<Transport> {
+        self.0.link.transport()
+    }
+
     /// Closes the client and all its clones. Workers drain, waiting pops and streams end, messages that nobody
     /// took are released, and calls under way get the call timeout to finish.
+    ///
+    /// A call whose future is kept and no longer polled counts as under way, so drop those first.
     ///
     /// A program that exits without this loses nothing, but such messages stay invisible until
     /// their deadline.
@@ -133,6 +159,10 @@ impl Client {
         self.0.closing.send_replace(true);
         let _ = tokio::time::timeout_at(self.deadline(), self.0.tasks.closed()).await;
         self.0.link.close().await;
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        *self.0.closing.borrow()
     }
 
     pub(crate) async fn closing(&self) {
@@ -151,6 +181,31 @@ impl Client {
     /// [`close`](Self::close) waits until this is dropped.
     pub(crate) fn busy(&self) -> impl Send + use<> {
         self.0.tasks.subscribe()
+    }
+
+    /// Runs `work` on the caller's task, which is cheaper than [spawning](Self::spawn) it, and spawns what is left
+    /// of it if the caller is dropped.
+    pub(crate) async fn see_through<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: Pin<Box<F>>,
+    ) -> F::Output {
+        struct Unfinished<'a, F: Future<Output: Send> + Send + 'static>(&'a Client, Option<Pin<Box<F>>>);
+        impl<F: Future<Output: Send> + Send + 'static> Drop for Unfinished<'_, F> {
+            fn drop(&mut self) {
+                if let Some(work) = self.1.take() {
+                    self.0.spawn(async { drop(work.await) });
+                }
+            }
+        }
+        let (_busy, mut unfinished) = (self.busy(), Unfinished(self, Some(work)));
+        poll_fn(|context| {
+            // It is taken out meanwhile, so that work which panics is not polled again.
+            let mut work = unfinished.1.take().expect("a future is not polled after its end");
+            let polled = work.as_mut().poll(context);
+            unfinished.1 = polled.is_pending().then_some(work);
+            polled
+        })
+        .await
     }
 
     /// Runs work that must go on if its caller is dropped. [`close`](Self::close) waits for it.

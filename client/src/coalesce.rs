@@ -5,12 +5,16 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use popq_protocol::{limits, wire::request::Call};
+use popq_transport::SMALL_FRAME_BYTES;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, timeout_at},
@@ -60,6 +64,23 @@ pub struct Part<T> {
 struct Coalescer<T: Coalescable> {
     lanes: Mutex<BTreeMap<Arc<str>, Lane<T>>>,
     places: Arc<Semaphore>,
+    /// How many calls of this kind are queued or under way.
+    callers: AtomicUsize,
+}
+
+struct Caller<'a>(&'a AtomicUsize);
+
+impl<'a> Caller<'a> {
+    fn among(callers: &'a AtomicUsize) -> Self {
+        callers.fetch_add(1, Relaxed);
+        Self(callers)
+    }
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Exists while it has senders.
@@ -81,8 +102,8 @@ struct Queued<T: Coalescable> {
 impl<T: Coalescable> Coalescer<T> {
     fn of(client: &Client) -> &Self {
         let new = || {
-            Box::new(Self { lanes: Mutex::default(), places: Arc::new(Semaphore::new(MAX_QUEUED_CALLS)) })
-                as _
+            let places = Arc::new(Semaphore::new(MAX_QUEUED_CALLS));
+            Box::new(Self { lanes: Mutex::default(), places, callers: 0.into() }) as _
         };
         client.0.coalescers[T::KIND as usize].get_or_init(new).downcast_ref().expect("one type for each kind")
     }
@@ -102,9 +123,31 @@ impl Client {
         part: Part<T>,
         deadline: Instant,
     ) -> Result<T::Share, Error> {
-        let (link, coalescer) = (&self.0.link, Coalescer::<T>::of(self));
         // Until here a failure has certainly had no effect.
-        link.session(deadline).await?;
+        self.0.link.session(deadline).await?;
+        let callers = &Coalescer::<T>::of(self).callers;
+        if callers.load(Relaxed) > 0 || part.weight > SMALL_FRAME_BYTES {
+            let _caller = Caller::among(callers);
+            return Box::pin(self.queue(name, part, deadline)).await;
+        }
+        // A small call that is the only one of its kind needs no queue and no task.
+        let (client, count) = (self.clone(), part.count);
+        let call = T::join(name, vec![part.request], count);
+        self.see_through(Box::pin(async move {
+            let _caller = Caller::among(&Coalescer::<T>::of(&client).callers);
+            let answered = client.0.link.call(call, deadline, None).await?;
+            T::divide(&client, answered, &[count])?.pop().ok_or_else(Error::unexpected_answer)
+        }))
+        .await
+    }
+
+    async fn queue<T: Coalescable>(
+        &self,
+        name: &str,
+        part: Part<T>,
+        deadline: Instant,
+    ) -> Result<T::Share, Error> {
+        let (link, coalescer) = (&self.0.link, Coalescer::<T>::of(self));
         let place = match coalescer.places.clone().try_acquire_owned() {
             Ok(place) => place,
             Err(_) => {

@@ -10,20 +10,18 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use popq_protocol::{
-    limits,
+    Receipt, limits,
     wire::{self, reply::Answer, request::Call},
 };
-use tokio::{
-    sync::{oneshot, watch},
-    time::Instant,
-};
+use tokio::time::Instant;
 
 use crate::{
-    Client, Delivery, Error, ErrorKind,
+    Client, Delivery, Error, ErrorKind, Settled,
     coalesce::{Coalescable, Kind, Part},
     delivery::Unclaimed,
     error::refused,
     link::{Answered, Wait},
+    settle::{joined_receipts, next_settled},
     time::millis,
 };
 
@@ -112,14 +110,16 @@ impl Consumer {
     }
 
     /// Ties later pops to the group that answered `asked`, or unties them from one that is gone.
-    fn note_group(&self, asked: &Popping, taken: &Result<Taken, Error>) {
-        let group_serial = match taken {
+    fn noted(&self, asked: &Popping, taken: Result<Taken, Error>) -> Result<Taken, Error> {
+        self.backlog.store(taken.as_ref().is_ok_and(|taken| taken.more), Ordering::Relaxed);
+        let group_serial = match &taken {
             Ok(taken) => taken.group_serial.or(asked.pop.group_serial),
             Err(error) => asked.pop.group_serial.filter(|_| error.kind() != ErrorKind::NotFound),
         };
         if group_serial != asked.pop.group_serial {
             *self.popping() = Popping::new(wire::Pop { group_serial, must_exist: true, ..asked.pop.clone() });
         }
+        taken
     }
 
     /// Leases up to `max` messages. If none is ready, it waits up to `wait` (at most 5 minutes) for
@@ -129,31 +129,107 @@ impl Consumer {
     ///
     /// Safe to cancel: if the future is dropped, whatever it had leased is released.
     pub async fn pop(&self, max: usize, wait: Duration) -> Result<Vec<Delivery>, Error> {
-        limits::one_to("the number of messages to pop", max as u64, limits::MAX_IN_FLIGHT)
-            .map_err(refused)?;
-        let wait = limits::wait(millis(wait)).map_err(refused)?;
+        let wait = checked(max, wait)?;
         let (until, deadline) = (Instant::now() + wait, self.client.deadline() + wait);
         // Dropped last, so that a close waits until what this pop held is being released.
         let _busy = self.client.busy();
         tokio::select! {
             biased;
             () = self.client.closing() => Err(Error::closed()),
-            leased = self.lease(max, until, deadline) => Ok(std::mem::take(&mut leased?.0).into()),
+            leased = self.lease(max, until, deadline) => Ok(leased?.claim()),
         }
     }
 
-    /// Asks for more as long as replies are full, and the first leases fresh.
+    /// Acks leases and then [pops](Self::pop), in one request and with one sync of the broker's disk. It gives what
+    /// [`Client::ack`] would, and the new deliveries.
+    ///
+    /// The acks take effect at once, however long the pop then waits. An error is that of the acks. If only the
+    /// pop fails, there are no deliveries, and the next call that has no receipts gets the error.
+    ///
+    /// ```no_run
+    /// # async fn run(consumer: popq_client::Consumer) -> Result<(), popq_client::Error> {
+    /// let mut done = Vec::new();
+    /// loop {
+    ///     let (_, batch) = consumer.ack_and_pop(done, 10, std::time::Duration::from_secs(20)).await?;
+    ///     batch.iter().for_each(|delivery| println!("{:?}", delivery.message().text()));
+    ///     done = batch.iter().map(|delivery| delivery.receipt()).collect();
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// If the future is dropped, the acks may still take effect, and whatever it had leased is released.
+    pub async fn ack_and_pop(
+        &self,
+        receipts: impl IntoIterator<Item = Receipt>,
+        max: usize,
+        wait: Duration,
+    ) -> Result<(Vec<Settled>, Vec<Delivery>), Error> {
+        let (mut earlier, until) = (Vec::from_iter(receipts), Instant::now() + checked(max, wait)?);
+        if earlier.is_empty() {
+            return Ok((Vec::new(), self.pop(max, wait).await?));
+        }
+        let _busy = self.client.busy();
+        let riding = if self.client.is_closing() { 0 } else { limits::MAX_BATCH };
+        let acks = earlier.split_off(earlier.len().saturating_sub(riding));
+        let mut settled = Box::pin(self.client.ack(earlier)).await?;
+        if acks.is_empty() {
+            return Ok((settled, Vec::new()));
+        }
+        let (mut last, taken) =
+            self.ride(acks, max).await.map_err(|error| error.or_applied(!settled.is_empty()))?;
+        settled.append(&mut last);
+        let deliveries = match taken.deliveries.0.len() {
+            0 if taken.again || !wait.is_zero() => {
+                let wait = until.saturating_duration_since(Instant::now());
+                self.leaving_errors(Box::pin(self.pop(max, wait))).await
+            }
+            _ => self.top_up(taken.deliveries, max, self.client.deadline()).await.claim(),
+        };
+        Ok((settled, deliveries))
+    }
+
+    /// The one request of [`ack_and_pop`](Self::ack_and_pop), for those who must not wait to hear of their acks.
+    pub(crate) async fn pop_with_acks(
+        &self,
+        acks: Vec<Receipt>,
+        max: usize,
+    ) -> Result<(Vec<Settled>, Vec<Delivery>), Error> {
+        self.ride(acks, max).await.map(|(settled, taken)| (settled, taken.deliveries.claim()))
+    }
+
+    /// It shares no request, or its acks could wait for the answers to other pops.
+    async fn ride(&self, acks: Vec<Receipt>, max: usize) -> Result<(Vec<Settled>, Taken), Error> {
+        let (count, max, popping) = (acks.len(), max.min(limits::MAX_BATCH) as u32, self.popping().clone());
+        let request = wire::Pop { max, acks: joined_receipts(acks), ..popping.pop.clone() };
+        let mut taken = self.noted(&popping, self.request(request, None, self.client.deadline()).await)?;
+        let settled = next_settled(&mut taken.statuses.drain(..), count)?;
+        Ok((settled, taken))
+    }
+
+    /// Gives nothing if `pop` fails. The next pop then meets the same error, even that of a deleted group.
+    async fn leaving_errors<T: Default>(&self, pop: impl Future<Output = Result<T, Error>>) -> T {
+        let before = self.popping().clone();
+        pop.await.unwrap_or_else(|_| {
+            *self.popping() = before;
+            T::default()
+        })
+    }
+
     async fn lease(&self, max: usize, until: Instant, deadline: Instant) -> Result<Unclaimed, Error> {
-        let mut all = self.lease_some(max, until, deadline).await?;
+        Ok(self.top_up(self.lease_some(max, until, deadline).await?, max, deadline).await)
+    }
+
+    /// Asks for more as long as replies are full, and the first leases fresh.
+    async fn top_up(&self, mut all: Unclaimed, max: usize, deadline: Instant) -> Unclaimed {
         let mut last_count = all.0.len();
         while last_count == limits::MAX_BATCH && all.0.len() < max && Instant::now() < all.0[0].half_gone_at {
-            // What is leased must reach the caller, who meets a lasting error on the next pop.
-            let mut more =
-                self.lease_some(max - all.0.len(), Instant::now(), deadline).await.unwrap_or_default();
+            // What is leased must reach the caller.
+            let more = Box::pin(self.lease_some(max - all.0.len(), Instant::now(), deadline));
+            let mut more = self.leaving_errors(more).await;
             last_count = more.0.len();
             all.0.append(&mut more.0);
         }
-        Ok(all)
+        all
     }
 
     /// The broker answers a wait with "again", and only the next request leases. So a consumer
@@ -174,11 +250,9 @@ impl Consumer {
                 self.client.coalesce(&popping.lane, part, deadline).await
             } else {
                 let request = wire::Pop { max: count as u32, wait_ms, ..popping.pop.clone() };
-                self.wait(request, until, deadline).await
+                self.request(request, Some(until), deadline).await
             };
-            self.note_group(&popping, &taken);
-            self.backlog.store(taken.as_ref().is_ok_and(|taken| taken.more), Ordering::Relaxed);
-            match taken {
+            match self.noted(&popping, taken) {
                 Ok(taken) if taken.deliveries.0.is_empty() && (taken.again || wait_ms > 0) => {
                     // A broker that parks a long backlog says "again" many times, and is not late.
                     deadline = deadline.max(self.client.deadline());
@@ -190,23 +264,34 @@ impl Consumer {
         }
     }
 
-    /// The request runs in a task, which sees it through if this future is dropped.
-    async fn wait(&self, request: wire::Pop, until: Instant, deadline: Instant) -> Result<Taken, Error> {
-        // Here and not in the task, so that pops dropped during an outage leave nothing running.
+    /// Makes a request that is this caller's alone. It is seen through if this future is dropped, since leases
+    /// may be on their way.
+    async fn request(
+        &self,
+        request: wire::Pop,
+        wait_until: Option<Instant>,
+        deadline: Instant,
+    ) -> Result<Taken, Error> {
+        // This comes first, so that pops dropped during an outage leave nothing running.
         self.client.0.link.session(deadline).await?;
-        let (client, (reply, taken), (wanted, _wanting)) =
-            (self.client.clone(), oneshot::channel(), watch::channel(()));
-        self.client.spawn(async move {
-            let answered =
-                client.0.link.call(Call::Pop(request), deadline, Some(&Wait { until, wanted })).await;
-            let _ = reply.send(answered.and_then(|answered| Taken::from(&client, answered)));
+        let (wait, _wanting) = wait_until.map(Wait::until).unzip();
+        let client = self.client.clone();
+        let pop = Box::pin(async move {
+            Taken::from(&client, client.0.link.call(Call::Pop(request), deadline, wait.as_ref()).await?)
         });
-        taken.await.map_err(|_| Error::closed())?
+        self.client.see_through(pop).await
     }
+}
+
+fn checked(max: usize, wait: Duration) -> Result<Duration, Error> {
+    limits::one_to("the number of messages to pop", max as u64, limits::MAX_IN_FLIGHT).map_err(refused)?;
+    limits::wait(millis(wait)).map_err(refused)
 }
 
 /// The answer to a pop request, or one caller's share of it.
 pub struct Taken {
+    /// Those of the request's acks.
+    statuses: Vec<i32>,
     deliveries: Unclaimed,
     /// If there are none: that does not mean that nothing is ready.
     again: bool,
@@ -216,14 +301,11 @@ pub struct Taken {
 
 impl Taken {
     fn from(client: &Client, answered: Answered) -> Result<Self, Error> {
-        let Answer::Popped(popped) = answered.answer else { return Err(Error::unexpected_answer()) };
+        let Answer::Popped(mut popped) = answered.answer else { return Err(Error::unexpected_answer()) };
         let (again, more, group_serial) = (popped.again || popped.more, popped.more, popped.group_serial);
-        Ok(Self {
-            deliveries: Unclaimed(Delivery::all_of(client, popped, answered.asked_at)?.into()),
-            again,
-            more,
-            group_serial,
-        })
+        let statuses = std::mem::take(&mut popped.statuses);
+        let deliveries = Unclaimed(Delivery::all_of(client, popped, answered.asked_at)?.into());
+        Ok(Self { statuses, deliveries, again, more, group_serial })
     }
 }
 
@@ -239,11 +321,13 @@ impl Coalescable for Arc<Popping> {
     }
 
     fn divide(client: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Taken>, Error> {
-        let Taken { mut deliveries, again, more, group_serial } = Taken::from(client, answered)?;
+        let Taken { mut deliveries, again, more, group_serial, .. } = Taken::from(client, answered)?;
         let mut take = |count| match deliveries.0.len() {
             left if left <= count => std::mem::take(&mut deliveries),
             _ => Unclaimed(deliveries.0.drain(..count).collect()),
         };
-        Ok(counts.iter().map(|&count| Taken { deliveries: take(count), again, more, group_serial }).collect())
+        let share =
+            |&count| Taken { statuses: Vec::new(), deliveries: take(count), again, more, group_serial };
+        Ok(counts.iter().map(share).collect())
     }
 }

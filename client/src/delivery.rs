@@ -1,11 +1,14 @@
 //! What is popped.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use popq_protocol::{MessageId, Receipt, limits, wire};
 use tokio::time::Instant;
 
-use crate::{Client, Error, Message, Settled};
+use crate::{Client, Error, Message, Settled, riders::Riders};
 
 /// A popped message. It settles as its [`Lease`] does. If it is dropped unsettled, the message comes back when the
 /// lease ends.
@@ -32,6 +35,8 @@ pub struct Delivery {
 pub struct Lease {
     client: Client,
     receipt: Receipt,
+    /// Those of the stream that it has come from.
+    riders: Option<Arc<Riders>>,
 }
 
 impl Delivery {
@@ -66,7 +71,7 @@ impl Delivery {
             };
             deliveries.push(Self {
                 message,
-                lease: Lease { client: client.clone(), receipt },
+                lease: Lease { client: client.clone(), receipt, riders: None },
                 id: MessageId::from_wire(id),
                 attempt,
                 queue: all.queues[index],
@@ -80,6 +85,11 @@ impl Delivery {
             });
         }
         Ok(deliveries)
+    }
+
+    pub(crate) fn of_stream(mut self, riders: &Arc<Riders>) -> Self {
+        self.lease.riders = Some(riders.clone());
+        self
     }
 
     /// The message as it was sent.
@@ -150,7 +160,14 @@ impl Lease {
 
     /// The message is done, and its group never gets it again.
     pub async fn ack(&self) -> Result<Settled, Error> {
-        Ok(self.client.ack([self.receipt]).await?[0])
+        let alone = async || Ok::<_, Error>(self.client.ack([self.receipt]).await?[0]);
+        let Some(riders) = &self.riders else { return alone().await };
+        let _busy = self.client.busy();
+        let Some(settled) = riders.join(self.receipt) else { return alone().await };
+        match settled.await {
+            Ok(settled) => settled,
+            Err(_) => alone().await.map_err(|error| error.or_applied(true)),
+        }
     }
 
     /// See [`Client::ack_and_send`].
@@ -196,6 +213,13 @@ impl Lease {
 /// Deliveries that no caller has been given yet. Those still here when it is dropped are released.
 #[derive(Debug, Default)]
 pub(crate) struct Unclaimed(pub std::collections::VecDeque<Delivery>);
+
+impl Unclaimed {
+    /// Hands them to a caller.
+    pub fn claim(mut self) -> Vec<Delivery> {
+        std::mem::take(&mut self.0).into()
+    }
+}
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use bytes::Bytes;
 use popq_protocol::{
     Receipt, limits,
     wire::{self, Status, reply::Answer, request::Call, settlement::Action},
@@ -197,21 +198,30 @@ impl Coalescable for Settling {
                 _ => joined.push(part),
             }
         }
-        let settlement = |Self { receipts, action }| {
-            let receipts = Vec::from_iter(receipts.into_iter().map(Receipt::to_wire)).into_flattened();
-            wire::Settlement { receipts: receipts.into(), action: Some(action) }
+        let settlement = |Self { receipts, action }| wire::Settlement {
+            receipts: joined_receipts(receipts),
+            action: Some(action),
         };
         Call::Settle(wire::Settle { settlements: joined.into_iter().map(settlement).collect() })
     }
 
     fn divide(_: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Self::Share>, Error> {
         let Answer::Settled(answer) = answered.answer else { return Err(Error::unexpected_answer()) };
-        let mut statuses = answer.statuses.into_iter().map(Status::try_from);
-        let mut next = || match statuses.next() {
-            Some(Ok(Status::Ok)) => Ok(Settled::Ok),
-            Some(Ok(Status::LeaseLost)) => Ok(Settled::LeaseLost),
-            _ => Err(Error::unexpected_answer()),
-        };
-        counts.iter().map(|&count| (0..count).map(|_| next()).collect()).collect()
+        let mut statuses = answer.statuses.into_iter();
+        counts.iter().map(|&count| next_settled(&mut statuses, count)).collect()
     }
+}
+
+pub fn joined_receipts(receipts: impl IntoIterator<Item = Receipt>) -> Bytes {
+    Vec::from_iter(receipts.into_iter().map(Receipt::to_wire)).into_flattened().into()
+}
+
+/// Takes `count` of an answer's statuses.
+pub fn next_settled(statuses: &mut impl Iterator<Item = i32>, count: usize) -> Result<Vec<Settled>, Error> {
+    let next = |_| match statuses.next().map(Status::try_from) {
+        Some(Ok(Status::Ok)) => Ok(Settled::Ok),
+        Some(Ok(Status::LeaseLost)) => Ok(Settled::LeaseLost),
+        _ => Err(Error::unexpected_answer()),
+    };
+    (0..count).map(next).collect()
 }

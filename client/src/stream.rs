@@ -15,12 +15,18 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{Consumer, Delivery, Error, ErrorKind, delivery::Unclaimed};
+use crate::{
+    Consumer, Delivery, Error, ErrorKind,
+    delivery::Unclaimed,
+    riders::{Rider, Riders},
+};
 
 /// The stream of [`Consumer::stream`]. It pops nothing until it is first polled.
 ///
 /// A prefetched message is released when about half of its lease has passed, so a slow reader
 /// costs no attempts. All are released when the stream is dropped.
+///
+/// An [ack](crate::Lease::ack) that comes just as the stream pops shares that request.
 ///
 /// An error does not end the stream: the next poll tries again. Only [closing](crate::Client::close)
 /// the client does.
@@ -49,6 +55,7 @@ pub struct Deliveries {
 struct Shared {
     prefetch: usize,
     buffer: Mutex<Buffer>,
+    riders: Arc<Riders>,
     polled: Notify,
     filled: Notify,
 }
@@ -59,6 +66,7 @@ struct Buffer {
     error: Option<Error>,
     /// Whether the reader has polled since the last error or release. If not, nothing is popped.
     reading: bool,
+    is_popping: bool,
     ended: bool,
     reader: Option<Waker>,
 }
@@ -75,6 +83,7 @@ impl Deliveries {
         let shared = Arc::new(Shared {
             prefetch,
             buffer: Mutex::default(),
+            riders: Arc::default(),
             polled: Notify::new(),
             filled: Notify::new(),
         });
@@ -88,6 +97,7 @@ impl Deliveries {
             }
             prefetching
                 .tell_reader(|buffer| (buffer.deliveries, buffer.ended) = (Unclaimed::default(), true));
+            prefetching.riders.take();
         });
         Self { shared, prefetcher }
     }
@@ -99,7 +109,7 @@ impl Stream for Deliveries {
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut buffer = self.shared.buffer();
         let next = match buffer.deliveries.0.pop_front() {
-            Some(delivery) => Poll::Ready(Some(Ok(delivery))),
+            Some(delivery) => Poll::Ready(Some(Ok(delivery.of_stream(&self.shared.riders)))),
             None if buffer.error.is_some() => return Poll::Ready(buffer.error.take().map(Err)),
             None if buffer.ended => Poll::Ready(None),
             None => {
@@ -108,7 +118,8 @@ impl Stream for Deliveries {
             }
         };
         buffer.reading = true;
-        if self.shared.wants_more(&buffer) {
+        if self.shared.wants_more(&buffer) && !buffer.is_popping && !buffer.ended {
+            self.shared.riders.invite();
             self.shared.polled.notify_one();
         }
         next
@@ -119,6 +130,7 @@ impl Drop for Deliveries {
     fn drop(&mut self) {
         // The buffer releases what it holds when the task, too, has let go of it.
         self.prefetcher.abort();
+        self.shared.riders.take();
     }
 }
 
@@ -138,16 +150,24 @@ impl Shared {
         buffer.reading && buffer.error.is_none() && buffer.deliveries.0.len() <= self.prefetch / 2
     }
 
+    /// How many to pop now, and the acks to take along.
+    fn next_pop(&self) -> Option<(usize, Vec<Rider>)> {
+        let (mut buffer, riders) = (self.buffer(), self.riders.take());
+        buffer.is_popping = self.wants_more(&buffer);
+        buffer.is_popping.then(|| (self.prefetch - buffer.deliveries.0.len(), riders))
+    }
+
     async fn fill(&self, consumer: &Consumer) {
         loop {
-            let room = Some(self.buffer())
-                .filter(|buffer| self.wants_more(buffer))
-                .map(|buffer| self.prefetch - buffer.deliveries.0.len());
-            let Some(room) = room else {
+            let Some((room, riders)) = self.next_pop() else {
                 self.polled.notified().await;
                 continue;
             };
-            match consumer.pop(room, limits::MAX_WAIT).await {
+            let popped = match riders.is_empty() {
+                true => consumer.pop(room, limits::MAX_WAIT).await,
+                false => Ok(pop_with(consumer, riders, room).await),
+            };
+            match popped {
                 Ok(deliveries) => {
                     self.tell_reader(|buffer| buffer.deliveries.0.extend(deliveries));
                     self.filled.notify_one();
@@ -180,4 +200,15 @@ impl Shared {
             });
         }
     }
+}
+
+/// An error is that of the acks, so it goes to them.
+async fn pop_with(consumer: &Consumer, riders: Vec<Rider>, room: usize) -> Vec<Delivery> {
+    let (receipts, callers): (Vec<_>, Vec<_>) = riders.into_iter().unzip();
+    let (settled, deliveries) = match consumer.pop_with_acks(receipts, room).await {
+        Ok((settled, deliveries)) => (settled.into_iter().map(Ok).collect(), deliveries),
+        Err(error) => (vec![Err(error); callers.len()], Vec::new()),
+    };
+    callers.into_iter().zip(settled).for_each(|(caller, settled)| drop(caller.send(settled)));
+    deliveries
 }

@@ -29,6 +29,8 @@ pub struct Bounds {
     pub look_ahead_messages: usize,
     /// For how many slots of time the ends of ttls are kept in memory.
     pub ttl_slots: u64,
+    /// For how many request ids the last turn is kept in memory.
+    pub cached_turns: usize,
 }
 
 impl Default for Bounds {
@@ -47,6 +49,7 @@ impl Default for Bounds {
             chunk_row_bytes: 128,
             look_ahead_messages: 8192,
             ttl_slots: 1024,
+            cached_turns: 131_072,
         }
     }
 }

@@ -11,6 +11,7 @@ pub enum Bug {
     RevivesEarly,
     GivesNoGrace,
     ForgetsRequests,
+    ServesAnOvertakenRequest,
     LetsARetryBeOvertaken,
     IgnoresDueTimes,
     WakesNobodyOnASend,

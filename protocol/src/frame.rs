@@ -1,7 +1,6 @@
-//! A frame is a 4-byte big-endian length, then that many bytes of one Protocol Buffers message.
+//! A frame is a 4-byte big-endian length, perhaps a tag, and then that many bytes of one Protocol Buffers message.
 //!
-//! The length is needed although a stream carries one frame each way: a QUIC stream whose writer
-//! was dropped halfway ends as cleanly as a complete one.
+//! The length's highest bit says whether a tag follows. A frame without one is the last of its stream.
 
 use bytes::{BufMut, Bytes};
 use prost::Message;
@@ -10,6 +9,12 @@ use crate::{limits::MAX_FRAME_BYTES, metered::Meter, wire};
 
 /// The size of the length prefix.
 pub const PREFIX_BYTES: usize = 4;
+/// The size of a tag.
+pub const TAG_BYTES: usize = 4;
+const HAS_TAG: u32 = 1 << 31;
+
+/// Ties a reply to its request, on a stream that carries many.
+pub type Tag = u32;
 
 /// Why bytes are not a frame.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,17 +57,24 @@ fn within(bytes: usize, limit: usize) -> Result<usize, FrameError> {
 }
 
 /// The frame of `message`, prefix included.
-pub fn encode(message: &impl Message) -> Result<Bytes, FrameError> {
+pub fn encode(tag: Option<Tag>, message: &impl Message) -> Result<Bytes, FrameError> {
     let length = within(message.encoded_len(), MAX_FRAME_BYTES)?;
-    let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
-    frame.put_u32(length as u32);
+    let mut frame = Vec::with_capacity(PREFIX_BYTES + tag.map_or(0, |_| TAG_BYTES) + length);
+    frame.put_u32(length as u32 | tag.map_or(0, |_| HAS_TAG));
+    tag.into_iter().for_each(|tag| frame.put_u32(tag));
     message.encode_raw(&mut frame);
     Ok(frame.into())
 }
 
-/// The length that a prefix announces, if it is at most `limit`.
-pub fn payload_length(prefix: [u8; PREFIX_BYTES], limit: usize) -> Result<usize, FrameError> {
-    within(u32::from_be_bytes(prefix) as usize, limit)
+/// The empty frame that ends the wait of the pop with this tag.
+pub fn end_of_wait(tag: Tag) -> Bytes {
+    [HAS_TAG, tag].map(u32::to_be_bytes).concat().into()
+}
+
+/// Gives the length that a prefix announces, if it is at most `limit`, and whether a tag follows.
+pub fn parse_prefix(prefix: [u8; PREFIX_BYTES], limit: usize) -> Result<(usize, bool), FrameError> {
+    let prefix = u32::from_be_bytes(prefix);
+    Ok((within((prefix & !HAS_TAG) as usize, limit)?, prefix & HAS_TAG != 0))
 }
 
 /// Decodes a request's payload, and says about how much memory the request takes.
@@ -94,8 +106,7 @@ mod tests {
     #[test]
     fn a_flood_of_empty_entries_is_refused_without_being_kept() {
         use wire::request::Call;
-        let weigh =
-            |call| decoded_bytes(&wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec());
+        let weigh = |call| decoded_bytes(&wire::Request::from(call).encode_to_vec());
         let of = |batch| wire::Send { topic: "t".into(), messages: Some(batch) };
         let send = |count| of(wire::Batch { labels: vec![Default::default(); count], ..Default::default() });
         assert!(weigh(Call::Send(send(MAX_BATCH))).unwrap() > MAX_BATCH * size_of::<wire::Message>());
@@ -140,7 +151,7 @@ mod tests {
         let send = wire::Send::new("t", [wire::Message { properties, ..Default::default() }]);
         let ack = wire::Settlement::new(Action::Ack(wire::Ack { sends: vec![send.clone()] }), [[0; 16]]);
         for call in [Call::Send(send), Call::Settle(wire::Settle { settlements: vec![ack] })] {
-            let request = wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec();
+            let request = wire::Request::from(call).encode_to_vec();
             assert!(decoded_bytes(&request).unwrap() > 100 * 256);
         }
     }
@@ -148,8 +159,8 @@ mod tests {
     #[test]
     fn a_request_past_its_allowance_is_weighed_whole_and_then_decodes_with_that() {
         let message = wire::Message { properties: [("a".into(), "b".into())].into(), ..Default::default() };
-        let call = Some(wire::request::Call::Send(wire::Send::new("t", vec![message; 1000])));
-        let request = wire::Request { id: Bytes::new(), call };
+        let request =
+            wire::Request::from(wire::request::Call::Send(wire::Send::new("t", vec![message; 1000])));
         let payload = Bytes::from(request.encode_to_vec());
         let bytes = decoded_bytes(&payload).unwrap();
         assert_eq!(decode_request(payload.clone(), 2 * payload.len()), Err(FrameError::TooHeavy { bytes }));
@@ -157,16 +168,19 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_is_its_length_then_its_message() {
-        let frame = encode(&wire::Pong { ping_after_ms: 5 }).unwrap();
-        assert_eq!(&frame[..], [0, 0, 0, 2, 0x08, 5]);
-        assert_eq!(payload_length([0, 0, 0, 2], 2), Ok(2));
-        assert_eq!(payload_length([0, 0, 0, 3], 2), Err(FrameError::TooLarge { bytes: 3, limit: 2 }));
+    fn a_frame_is_its_length_then_any_tag_then_its_message() {
+        let pong = wire::Pong { ping_after_ms: 5 };
+        assert_eq!(&encode(None, &pong).unwrap()[..], [0, 0, 0, 2, 0x08, 5]);
+        assert_eq!(&encode(Some(258), &pong).unwrap()[..], [128, 0, 0, 2, 0, 0, 1, 2, 0x08, 5]);
+        assert_eq!(&end_of_wait(258)[..], [128, 0, 0, 0, 0, 0, 1, 2]);
+        assert_eq!(parse_prefix([0, 0, 0, 2], 2), Ok((2, false)));
+        assert_eq!(parse_prefix([128, 0, 0, 2], 2), Ok((2, true)));
+        assert_eq!(parse_prefix([0, 0, 0, 3], 2), Err(FrameError::TooLarge { bytes: 3, limit: 2 }));
     }
 
     #[test]
     fn an_oversized_message_is_not_framed() {
         let message = wire::Message { body: vec![0; MAX_FRAME_BYTES].into(), ..Default::default() };
-        assert!(matches!(encode(&message), Err(FrameError::TooLarge { .. })));
+        assert!(matches!(encode(None, &message), Err(FrameError::TooLarge { .. })));
     }
 }

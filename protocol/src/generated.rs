@@ -4,6 +4,20 @@
 
 include!(concat!(env!("OUT_DIR"), "/popq.v1.rs"));
 
+/// A request that has no id.
+impl From<request::Call> for Request {
+    fn from(call: request::Call) -> Self {
+        Self { call: Some(call), ..Default::default() }
+    }
+}
+
+impl Request {
+    /// The length of its frame's payload.
+    pub fn encoded_bytes(&self) -> usize {
+        prost::Message::encoded_len(self)
+    }
+}
+
 impl std::fmt::Debug for Hello {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // The token stays out of logs.

@@ -325,7 +325,7 @@ mod tests {
                 suspects: vec![u32::MAX; count],
             };
             let popped = wire::Popped { deliveries: Some(deliveries.into()), ..Default::default() };
-            crate::frame::encode(&wire::Reply { answer: Some(wire::reply::Answer::Popped(popped)) })
+            crate::frame::encode(None, &wire::Reply { answer: Some(wire::reply::Answer::Popped(popped)) })
         };
         // Those of a stored message. It weighs them without its priority and checksum.
         let labels = Message { body: Default::default(), due: None, hold: false, ..largest() };

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use popq_certs::Transport;
 use popq_engine::{Bounds, Rules};
 use popq_protocol::{limits, wire::Refusal};
 use popq_storage::Tuning;
@@ -17,7 +18,7 @@ const MEMORY_MIB: (usize, usize) = (128, 1 << 20);
 pub struct Config {
     /// The folder of the store, the certificates and `admin.toml`. It is made if it is missing.
     pub data: PathBuf,
-    /// The UDP address to serve on. Port 0 picks a free one. Default: `127.0.0.1:7373`, or for a node of
+    /// The address to serve on, by UDP and TCP. Port 0 picks a free one. Default: `127.0.0.1:7373`, or for a node of
     /// a cluster its address there.
     pub listen: Option<SocketAddr>,
     /// The `host:port` to write into `admin.toml`. Default: the address served on.
@@ -44,6 +45,8 @@ pub struct Config {
     /// How much of its log a node of a cluster keeps. A node that has missed more gets a copy of
     /// the whole store. Default: 256 MiB.
     pub cluster_log_bytes: u64,
+    /// How a node of a cluster dials the others. It takes both transports whatever this says. Default: [`Transport::Auto`].
+    pub transport: Transport,
     /// Default: one that the broker makes on its first start.
     pub certificate: Option<Certificate>,
     /// Where to serve the dashboard, the metrics and the SQS API. Default: [`Http::Off`].
@@ -117,6 +120,7 @@ impl Config {
             max_connections: 20_000,
             max_connections_per_address: 10_000,
             cluster_log_bytes: 256 << 20,
+            transport: Transport::Auto,
             certificate: None,
             http: Http::Off,
             http_tls: false,

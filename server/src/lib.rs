@@ -44,6 +44,7 @@ pub mod cluster {
 pub use config::{Certificate, Config, Http};
 pub use error::Error;
 pub use listen::listen_addr;
+pub use popq_certs::Transport;
 pub use popq_storage::Finding;
 pub use server::Server;
 #[cfg(feature = "testing")]

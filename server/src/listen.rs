@@ -1,9 +1,16 @@
 //! The addresses that a broker serves on, and is reached by.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+};
 
 use axum::http::{Uri, uri::Authority};
 use popq_protocol::quoted;
+use tokio::net::{TcpListener, TcpSocket};
+
+/// A whole fleet may connect at once. The system may allow fewer.
+const BACKLOG: u32 = 4096;
 
 /// The address of this machine that `host_and_port` stands for. It blocks on a name look-up.
 ///
@@ -32,6 +39,14 @@ fn choose(host: &str, found: impl Iterator<Item = SocketAddr>) -> Result<SocketA
         ));
     }
     Ok(addr)
+}
+
+/// This needs a tokio runtime.
+pub fn bind_tcp(addr: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(addr)?;
+    socket.listen(BACKLOG)
 }
 
 /// Where a client on this machine finds a broker that listens on `addr`.

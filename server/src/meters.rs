@@ -17,6 +17,7 @@ const WAIT_MS: [u64; 15] =
 pub struct Meters {
     pub commit: Histogram,
     pub send_to_pop: Waits,
+    pub requests: Counter,
     pub lease_lost: Counter,
     pub failed_chores: Counter,
 }
@@ -50,7 +51,8 @@ impl Waits {
 impl Meters {
     pub fn new() -> Self {
         let (commit, send_to_pop) = (Histogram::new(DISK_SECONDS), Waits::default());
-        Self { commit, send_to_pop, lease_lost: Counter::default(), failed_chores: Counter::default() }
+        let (requests, lease_lost, failed_chores) = Default::default();
+        Self { commit, send_to_pop, requests, lease_lost, failed_chores }
     }
 }
 

@@ -9,12 +9,12 @@ use std::{
 
 use popq_engine::{Tokens, rows::Rows};
 use popq_storage::DiskStore;
-use quinn::Endpoint;
 use tokio::runtime::Handle;
 
 use crate::{
+    admission::Files,
     auth::Access,
-    config::Config,
+    config::{Config, Http},
     data_dir::DataDir,
     error::Error,
     frontend::{self, http, native},
@@ -35,7 +35,8 @@ const GOODBYES: Duration = Duration::from_millis(500);
 /// A running broker. Dropping it stops the broker without waiting; [`stop`](Self::stop) waits.
 pub struct Server {
     router: Arc<Router>,
-    endpoint: Endpoint,
+    native: native::Serving,
+    has_tcp: bool,
     store: Arc<DiskStore>,
     data: Arc<DataDir>,
     upkeep: Option<Upkeep>,
@@ -47,11 +48,8 @@ pub struct Server {
 impl Server {
     /// Opens the data folder, serves, and writes `admin.toml` there. Needs a tokio runtime.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let settings = config.clone();
-        let started = tokio::task::spawn_blocking(move || Self::open(&settings)).await;
-        let server = started.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
-        tokio::spawn(native::serve(server.endpoint.clone(), server.router.clone(), config));
-        Ok(server)
+        let started = tokio::task::spawn_blocking(move || Self::open(&config)).await;
+        started.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
     }
 
     fn open(config: &Config) -> Result<Self, Error> {
@@ -78,14 +76,19 @@ impl Server {
             (None, Some(storage)) => storage.socket_addr()?,
             (None, None) => DEFAULT_LISTEN,
         };
-        let endpoint = native::bind(listen, &identity, storage.is_some())?;
-        let addr = endpoint.local_addr().map_err(|cause| Error::Listen { addr: listen, cause })?;
-        let listener = http::Listener::bind(config, storage.is_some().then_some(addr), &identity)?;
+        let chosen_http = if let Http::At(addr) = config.http { Some(addr) } else { None };
+        let sockets = native::Sockets::bind(listen, chosen_http, &identity, storage.is_some())?;
+        let (addr, has_tcp) = (sockets.addr, sockets.has_tcp());
         let own_addr = config.advertise.clone().or(storage.as_ref().map(|storage| storage.addr().to_owned()));
         let mut addrs = vec![own_addr.unwrap_or_else(|| reachable(addr).to_string())];
 
+        let members = storage.as_ref().map(|storage| storage.member_addrs()).transpose();
+        let members = members.map_err(|cause| data.failed(cause))?.unwrap_or_default();
+        let listener = http::Listener::bind(config, storage.is_some().then_some(addr), &members, &identity)?;
         let node = storage
-            .map(|storage| Handle::current().block_on(storage.start(&data, &endpoint, &identity, config)))
+            .map(|storage| {
+                Handle::current().block_on(storage.start(&data, &sockets.endpoint, &identity, config))
+            })
             .transpose()?;
         addrs.extend(
             node.iter().flat_map(|node| node.addrs()).filter(|addr| *addr != addrs[0]).collect::<Vec<_>>(),
@@ -113,19 +116,26 @@ impl Server {
             http_url: Default::default(),
             disk_fault: Default::default(),
         });
+        let files = Files::of_this_process();
+        let native = native::serve(sockets, router.clone(), files.clone(), config);
         let mut server =
-            Self { router, endpoint, store, data, upkeep: None, addr, http: None, unconfirmed_tokens };
+            Self { router, native, has_tcp, store, data, upkeep: None, addr, http: None, unconfirmed_tokens };
         server.upkeep = Some(
             Upkeep::start(&server.store, &server.router, &identity)
                 .map_err(|cause| server.data.refused(cause))?,
         );
-        server.http = frontend::start_http(listener, &server.router, &server.store, &identity, config);
+        server.http = frontend::start_http(listener, &server.router, &server.store, &identity, files, config);
         Ok(server)
     }
 
-    /// The UDP address that it serves on.
+    /// The address that it serves on, by UDP and [usually](Self::has_tcp) by TCP.
     pub fn local_addr(&self) -> SocketAddr {
         self.addr
+    }
+
+    /// False if the TCP port of its address was taken, so that it serves QUIC alone.
+    pub fn has_tcp(&self) -> bool {
+        self.has_tcp
     }
 
     /// The TCP address of its dashboard, metrics and SQS API, unless [`Config::http`] is off.
@@ -167,16 +177,11 @@ impl Server {
         }
         tokio::time::sleep(LAST_ANSWERS).await;
         self.http = None;
-        self.close_connections();
-        let _ = tokio::time::timeout(GOODBYES, self.endpoint.wait_idle()).await;
+        self.native.stop(GOODBYES).await;
         self.upkeep = None;
         let store = self.store.clone();
         let closed = tokio::task::spawn_blocking(move || store.close()).await;
         closed.map_err(|cause| self.data.refused(cause))?.map_err(|cause| self.data.refused(cause))
-    }
-
-    fn close_connections(&self) {
-        self.endpoint.close(0u8.into(), b"the broker is stopping");
     }
 }
 
@@ -186,6 +191,5 @@ impl Drop for Server {
         if let Some((node, runtime)) = self.router.node.clone().zip(Handle::try_current().ok()) {
             runtime.spawn(async move { node.stop().await });
         }
-        self.close_connections();
     }
 }

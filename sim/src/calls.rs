@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use popq_engine::rows::RequestId;
 use popq_protocol::wire::{
     self, PutMode, Refusal, Status, decide, reply::Answer, request::Call, settlement::Action,
 };
@@ -207,8 +208,12 @@ impl Sim {
 
     /// Makes the call with the request id that `number` stands for.
     pub fn request(&mut self, number: u8, call: Call) -> Answer {
-        let ticket = self.submit(call, Some([number; 16]));
-        self.reply_to(ticket).unwrap().unwrap()
+        self.request_in_turn(number, 0, call).unwrap()
+    }
+
+    pub fn request_in_turn(&mut self, number: u8, turn: u64, call: Call) -> Result<Answer, Refusal> {
+        let ticket = self.submit(call, Some(RequestId { number: number.into(), turn }));
+        self.reply_to(ticket).map(Option::unwrap)
     }
 
     pub fn send(&mut self, bodies: impl IntoIterator<Item = impl ToString>) {

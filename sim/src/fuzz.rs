@@ -157,7 +157,7 @@ fn frames() -> Vec<Vec<u8>> {
         token(),
     ];
     let calls = calls.into_iter().chain(settles.map(|action| settle(action, [receipt.clone()])));
-    calls.map(|call| wire::Request { id: Bytes::new(), call: Some(call) }.encode_to_vec()).collect()
+    calls.map(|call| wire::Request::from(call).encode_to_vec()).collect()
 }
 
 fn check_frame(input: &[u8]) {

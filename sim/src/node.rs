@@ -29,6 +29,7 @@ pub const BOUNDS: Bounds = Bounds {
     chunk_row_bytes: 1,
     look_ahead_messages: 64,
     ttl_slots: 4,
+    cached_turns: 8,
 };
 
 /// A request's number, with its call if that is served outside the engine.
@@ -124,7 +125,7 @@ impl Sim {
     pub fn submit(&mut self, call: Call, id: Option<RequestId>) -> u64 {
         self.tickets += 1;
         let waiter = matches!(&call, Call::Pop(pop) if pop.wait_ms > 0).then_some(WaiterId(self.tickets));
-        let outside = Command::permit(&call).is_ok().then(|| Box::new(call.clone()));
+        let outside = Command::is_served_outside(&call).then(|| Box::new(call.clone()));
         match Command::parse(call, self.rules.max_body_bytes, self.now().wall_ms) {
             Ok(command) => self.pipeline.submit(
                 Request { command, id, waiter, caller: self.caller.clone() },

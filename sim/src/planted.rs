@@ -16,6 +16,7 @@ fn every_planted_bug_is_caught() {
         RevivesEarly,
         GivesNoGrace,
         ForgetsRequests,
+        ServesAnOvertakenRequest,
         LetsARetryBeOvertaken,
         IgnoresDueTimes,
         WakesNobodyOnASend,

@@ -114,12 +114,14 @@ impl Actor {
 /// The process itself. It writes its events to `log`, unbuffered, so SIGKILL loses none.
 pub async fn run(plan: Plan, log: &File) -> anyhow::Result<()> {
     let client = Client::builder().call_timeout(Duration::from_secs(300)).connect().await?;
+    let mut held = Vec::new();
     for batches in 0.. {
         match plan.role {
             Role::Producer => produce(&client, &plan, log).await?,
             Role::Consumer { invisible, nacks, fate } => {
                 let fate = fate.filter(|fate| fate.batches == batches);
-                Turn { log, invisible, nacks, fate }.consume(client.consumer(&plan.topic), &plan).await?
+                let turn = Turn { log, invisible, nacks, fate };
+                held = turn.consume(client.consumer(&plan.topic), &plan, held).await?
             }
         }
     }
@@ -163,9 +165,39 @@ struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    async fn consume(&self, consumer: Consumer, plan: &Plan) -> anyhow::Result<()> {
+    /// Pops unless it is given what the turn before has leased with its last acks, as each second turn does.
+    async fn consume(
+        &self,
+        consumer: Consumer,
+        plan: &Plan,
+        held: Vec<Delivery>,
+    ) -> anyhow::Result<Vec<Delivery>> {
         let (consumer, began) = (consumer.invisible(self.invisible), history::now());
-        let batch = self.during(Moment::InPop, consumer.pop(plan.batch, Duration::from_secs(1))).await??;
+        let pop = async {
+            if !held.is_empty() {
+                return anyhow::Ok(held);
+            }
+            self.leased(consumer.pop(plan.batch, Duration::from_secs(1)).await?, began)
+        };
+        let batch = self.during(Moment::InPop, pop).await??;
+
+        self.during(Moment::BeforeAck, async {}).await?;
+        tokio::time::sleep(plan.pause).await;
+        self.settle(batch.iter().filter(|_| rand::random_bool(self.nacks)).collect(), Settle::Nack).await?;
+        let (first, second) = batch.split_at(batch.len() / 2);
+        self.settle(first.iter().collect(), Settle::Ack).await?;
+        let last_acks = async {
+            match !second.is_empty() && rand::random() {
+                true => self.ack_and_pop(&consumer, second, plan.batch).await,
+                false => self.settle(second.iter().collect(), Settle::Ack).await.map(|()| Vec::new()),
+            }
+        };
+        let next = self.during(Moment::InAck, last_acks).await??;
+        self.during(Moment::AfterAck, async { next }).await
+    }
+
+    /// Notes the leases of a pop that has ended just now.
+    fn leased(&self, batch: Vec<Delivery>, began: u64) -> anyhow::Result<Vec<Delivery>> {
         let (invisible, ended) = (self.invisible.as_micros() as u64, history::now());
         let leased = |delivery: &Delivery| {
             let (digest, key) =
@@ -181,29 +213,51 @@ impl Turn<'_> {
             Event::Leased { id: delivery.id().to_string(), key, lease }
         };
         write(self.log, batch.iter().map(leased))?;
+        Ok(batch)
+    }
 
-        self.during(Moment::BeforeAck, async {}).await?;
-        tokio::time::sleep(plan.pause).await;
-        self.settle(batch.iter().filter(|_| rand::random_bool(self.nacks)).collect(), Settle::Nack).await?;
-        let (first, second) = batch.split_at(batch.len() / 2);
-        self.settle(first.iter().collect(), Settle::Ack).await?;
-        self.during(Moment::InAck, self.settle(second.iter().collect(), Settle::Ack)).await??;
-        self.during(Moment::AfterAck, async {}).await
+    async fn ack_and_pop(
+        &self,
+        consumer: &Consumer,
+        done: &[Delivery],
+        max: usize,
+    ) -> anyhow::Result<Vec<Delivery>> {
+        let (done, began) = (Vec::from_iter(done), self.settling(done, Settle::Ack)?);
+        let receipts = done.iter().map(|delivery| delivery.receipt());
+        let (answers, batch) = consumer.ack_and_pop(receipts, max, Duration::ZERO).await?;
+        self.settled(&done, Settle::Ack, answers)?;
+        self.leased(batch, began)
     }
 
     async fn settle(&self, batch: Vec<&Delivery>, how: Settle) -> anyhow::Result<()> {
-        let (began, named) =
-            (history::now(), || batch.iter().map(|delivery| (delivery.id().to_string(), delivery.fence())));
-        write(self.log, named().map(|(id, fence)| Event::Settling { id, fence, how, began }))?;
+        self.settling(batch.iter().copied(), how)?;
         let answers = try_join_all(batch.iter().map(async |delivery| match how {
             Settle::Ack => delivery.ack().await,
             Settle::Nack => delivery.retry_after(Duration::ZERO, "").await,
         }));
-        let answers = named().zip(answers.await?);
-        write(
-            self.log,
-            answers.map(|((id, fence), answer)| Event::Settled { id, fence, how, ok: answer == Settled::Ok }),
-        )
+        self.settled(&batch, how, answers.await?)
+    }
+
+    /// Notes that a settle begins, and says when.
+    fn settling<'a>(
+        &self,
+        batch: impl IntoIterator<Item = &'a Delivery>,
+        how: Settle,
+    ) -> anyhow::Result<u64> {
+        let began = history::now();
+        let event =
+            |of: &Delivery| Event::Settling { id: of.id().to_string(), fence: of.fence(), how, began };
+        write(self.log, batch.into_iter().map(event)).map(|()| began)
+    }
+
+    fn settled(&self, batch: &[&Delivery], how: Settle, answers: Vec<Settled>) -> anyhow::Result<()> {
+        let event = |(of, answer): (&&Delivery, _)| Event::Settled {
+            id: of.id().to_string(),
+            fence: of.fence(),
+            how,
+            ok: answer == Settled::Ok,
+        };
+        write(self.log, batch.iter().zip(answers).map(event))
     }
 
     /// If the moment is the fated one, `call` gets from no time at all to a little more than it needs.

@@ -8,10 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use popq_client::{Client, ClientBuilder, NodeStatus, Role};
+use popq_client::{Client, ClientBuilder, NodeStatus, Role, Transport};
 use tempfile::TempDir;
 
-use crate::{Broker, Relay, broker::any_addr, eventually};
+use crate::{Broker, Relay, broker::any_addr, eventually, transport};
 
 /// Dropping it ends the processes and removes their data.
 pub struct Cluster {
@@ -38,27 +38,30 @@ impl Cluster {
         relayed: bool,
         from: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        Self::start_nodes(3, binary, settings, relayed, from).await
+        Self::start_nodes(3, binary, settings, relayed.then(transport), from).await
     }
 
-    /// As [`start_with`](Self::start_with), with `count` nodes.
+    /// As [`start_with`](Self::start_with), with `count` nodes, behind relays that pass only the transport that is given.
     pub async fn start_nodes(
         count: usize,
         binary: impl Into<PathBuf>,
         settings: &str,
-        relayed: bool,
+        relayed: Option<Transport>,
         from: Option<&Path>,
     ) -> anyhow::Result<Self> {
         let (mut listen, mut relays) = (Vec::new(), Vec::new());
         for _ in 0..count {
             let addr = UdpSocket::bind(any_addr())?.local_addr()?.to_string();
-            if relayed {
-                relays.push(Relay::start(&addr).await?);
+            if let Some(transport) = relayed {
+                relays.push(Relay::passing(transport, &addr).await?);
             }
             listen.push(addr);
         }
-        let addrs =
-            if relayed { relays.iter().map(|relay| relay.addr.clone()).collect() } else { listen.clone() };
+        let addrs = if relayed.is_some() {
+            relays.iter().map(|relay| relay.addr.clone()).collect()
+        } else {
+            listen.clone()
+        };
         let (binary, settings, dir) =
             (binary.into(), settings.to_owned(), tempfile::Builder::new().prefix("popq-").tempdir()?);
         let mut cluster = Self { nodes: Vec::new(), relays, addrs, binary, settings, dir };

@@ -2,6 +2,7 @@
 //! and a checker that judges them by what clients saw.
 
 pub mod actor;
+mod bodies;
 mod broker;
 pub mod chaos;
 mod cluster;
@@ -11,10 +12,11 @@ mod process;
 mod relay;
 mod waiting;
 
+pub use bodies::random_bodies;
 pub use broker::{Broker, copy_folder};
 pub use cluster::Cluster;
 pub use process::{Process, beside_this_program, exit_with_parent};
-pub use relay::{Relay, Weather};
+pub use relay::{Relay, Weather, transport};
 pub use waiting::eventually;
 
 /// The manual's examples compile.

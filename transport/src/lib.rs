@@ -1,12 +1,19 @@
-//! The QUIC settings and framed streams that popq's client and broker share.
+//! The connections that popq's clients, brokers and nodes share: streams of frames, over QUIC or over TCP.
 //!
 //! This crate is a part of `popq-client` and `popq-server`. Applications should use those.
 
-mod endpoint;
-mod socket;
+mod connection;
+mod dial;
+mod frames;
+mod limits;
+pub mod quic;
 mod stream;
+mod tcp;
 
-pub use endpoint::{
-    CONNECTION_WINDOW_BYTES, IDLE_TIMEOUT, SMALL_FRAME_BYTES, UPLOAD_BYTES, endpoint, transport_config,
+pub use connection::Connection;
+pub use dial::{DialError, FromNode, Route};
+pub use frames::{Header, ReadError};
+pub use limits::{
+    CLIENT_STREAMS, IDLE_TIMEOUT, LEAST_BYTES_PER_SECOND, NODE_STREAMS, SMALL_FRAME_BYTES, UPLOAD_BYTES,
 };
-pub use stream::{LEAST_BYTES_PER_SECOND, ReadError, discard, read_length, read_payload};
+pub use stream::{Reader, Writer};

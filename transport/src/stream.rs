@@ -1,66 +1,125 @@
-//! One frame on one stream.
+//! The two halves of a stream, whatever carries it.
 
 use std::{
+    io,
     pin::pin,
     task::{Context, Waker},
-    time::Duration,
 };
 
 use bytes::Bytes;
-use popq_protocol::frame::{self, FrameError};
-use quinn::{ReadExactError, RecvStream};
-use tokio::time::{Instant, timeout_at};
 
-/// A frame that moves more slowly is given up.
-pub const LEAST_BYTES_PER_SECOND: usize = 64 << 10;
+use crate::tcp;
 
-/// Why no frame was read.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// The peer wrote something else.
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    /// The rest of the frame did not come.
-    #[error("the frame did not arrive in time")]
-    Stalled,
-    /// The stream or its connection broke.
-    #[error(transparent)]
-    Stream(#[from] quinn::ReadError),
+/// Dropping it ends the stream after what was written.
+pub struct Writer(Sink);
+
+/// Dropping it discards the rest of the stream.
+pub struct Reader {
+    source: Source,
+    /// What has come and is not yet taken.
+    rest: Bytes,
 }
 
-/// Reads a frame's prefix: the length of its payload, which may be at most `limit`.
-pub async fn read_length(stream: &mut RecvStream, limit: usize) -> Result<usize, ReadError> {
-    let mut prefix = [0; frame::PREFIX_BYTES];
-    match stream.read_exact(&mut prefix).await {
-        Ok(()) => Ok(frame::payload_length(prefix, limit)?),
-        Err(ReadExactError::FinishedEarly(_)) => Err(FrameError::CutShort.into()),
-        Err(ReadExactError::ReadError(error)) => Err(error.into()),
+enum Sink {
+    Quic(quinn::SendStream),
+    Tcp(tcp::Sending),
+}
+
+enum Source {
+    Quic(quinn::RecvStream),
+    Tcp(tcp::Receiving),
+}
+
+pub fn of_quic((send, recv): (quinn::SendStream, quinn::RecvStream)) -> (Writer, Reader) {
+    (Writer(Sink::Quic(send)), Reader { source: Source::Quic(recv), rest: Bytes::new() })
+}
+
+pub fn of_tcp((send, recv): (tcp::Sending, tcp::Receiving)) -> (Writer, Reader) {
+    (Writer(Sink::Tcp(send)), Reader { source: Source::Tcp(recv), rest: Bytes::new() })
+}
+
+impl Writer {
+    /// Takes from `bytes`, which must not be empty, as much as there is room for. It is safe to cancel.
+    pub async fn write_some(&mut self, bytes: &mut Bytes) -> io::Result<()> {
+        match &mut self.0 {
+            Sink::Quic(stream) => Ok(stream.write_chunks(std::slice::from_mut(bytes)).await.map(drop)?),
+            Sink::Tcp(stream) => stream.write_some(bytes).await,
+        }
+    }
+
+    /// If this is cancelled, a part of the bytes may have been written.
+    pub async fn write(&mut self, mut bytes: Bytes) -> io::Result<()> {
+        while !bytes.is_empty() {
+            self.write_some(&mut bytes).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the stream after what was written.
+    pub fn finish(&mut self) {
+        match &mut self.0 {
+            Sink::Quic(stream) => _ = stream.finish(),
+            Sink::Tcp(stream) => stream.finish(),
+        }
+    }
+
+    /// Abandons the stream with what it has not yet sent.
+    pub fn reset(&mut self) {
+        match &mut self.0 {
+            Sink::Quic(stream) => _ = stream.reset(0u8.into()),
+            Sink::Tcp(stream) => stream.reset(),
+        }
+    }
+
+    /// Streams with a higher priority go first. Over TCP all take turns.
+    pub fn set_priority(&mut self, priority: i32) {
+        if let Sink::Quic(stream) = &self.0 {
+            let _ = stream.set_priority(priority);
+        }
+    }
+
+    /// Completes when the peer no longer reads. Over TCP it must not run beside a write, since the stream keeps one
+    /// waker for both, and it never completes once both sides have ended the stream.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        let stopped = match &self.0 {
+            Sink::Quic(stream) => Ok(stream.stopped()),
+            Sink::Tcp(stream) => Err(stream.stopped()),
+        };
+        async move {
+            match stopped {
+                Ok(quic) => _ = quic.await,
+                Err(tcp) => tcp.await,
+            }
+        }
     }
 }
 
-/// Reads the `length` bytes that follow a prefix. It gives up if none comes for `patience`, or if
-/// they fall that far behind [`LEAST_BYTES_PER_SECOND`].
-pub async fn read_payload(
-    stream: &mut RecvStream,
-    length: usize,
-    patience: Duration,
-) -> Result<Bytes, ReadError> {
-    let (mut payload, began) = (Vec::with_capacity(length), Instant::now());
-    while payload.len() < length {
-        let on_pace_until = began + Duration::from_secs(1 + (payload.len() / LEAST_BYTES_PER_SECOND) as u64);
-        let chunk = timeout_at(
-            on_pace_until.min(Instant::now()) + patience,
-            stream.read_chunk(length - payload.len(), true),
-        )
-        .await;
-        payload
-            .extend_from_slice(&chunk.map_err(|_| ReadError::Stalled)??.ok_or(FrameError::CutShort)?.bytes);
+impl Reader {
+    /// Waits until there is something to take, and gives false at the end of the stream. It is safe to cancel.
+    pub async fn has_more(&mut self) -> io::Result<bool> {
+        if self.rest.is_empty() {
+            // Or an idle stream would keep the buffer that its last bytes came in.
+            self.rest = Bytes::new();
+            let chunk = match &mut self.source {
+                Source::Quic(stream) => stream.read_chunk(usize::MAX, true).await?.map(|chunk| chunk.bytes),
+                Source::Tcp(stream) => stream.chunk().await?,
+            };
+            self.rest = chunk.unwrap_or_default();
+        }
+        Ok(!self.rest.is_empty())
     }
-    Ok(payload.into())
+
+    /// Takes up to `most` of the bytes that [have come](Self::has_more).
+    pub fn take(&mut self, most: usize) -> Bytes {
+        self.rest.split_to(most.min(self.rest.len()))
+    }
 }
 
-/// Drops a stream whose frame has been read. Reading its end first, if that has come, spares the
-/// peer a STOP_SENDING.
-pub fn discard(mut stream: RecvStream) {
-    let _ = pin!(stream.read_chunk(1, true)).poll(&mut Context::from_waker(Waker::noop()));
+impl Drop for Reader {
+    /// Reading the stream's end first, if that has come, spares the peer a STOP_SENDING.
+    fn drop(&mut self) {
+        if let Source::Quic(stream) = &mut self.source {
+            let _ = pin!(stream.read_chunk(1, true)).poll(&mut Context::from_waker(Waker::noop()));
+        }
+    }
 }

@@ -14,7 +14,7 @@ pub struct Serve {
     /// The folder for the store, the certificates and admin.toml [default: popq in the user's data folder]
     #[arg(long, value_name = "DIR", value_parser = values::path())]
     data: Option<PathBuf>,
-    /// The UDP address to serve on; port 0 picks a free one [default: 127.0.0.1:7373, or a cluster node's address]
+    /// The address to serve on, by UDP and TCP; port 0 picks a free one [default: 127.0.0.1:7373, or a cluster node's address]
     #[arg(long, value_name = "ADDR", value_parser = listen_addr)]
     listen: Option<SocketAddr>,
     /// The address to write into admin.toml [default: the one served on]
@@ -54,12 +54,13 @@ impl Serve {
             (server.local_addr().to_string(), server.profile_path().display().to_string());
         let http = server.http_addr().map(|addr| addr.to_string());
         let confirm = ask_to_confirm(server.unconfirmed_tokens(), &profile);
-        let ready = json!({"event": "ready", "listen": listen, "http": http, "profile": profile, "confirm_tokens": confirm});
+        let ready = json!({"event": "ready", "listen": listen, "tcp": server.has_tcp(), "http": http, "profile": profile, "confirm_tokens": confirm});
         out.line(&ready, || {
             let http = http
                 .map(|addr| format!(" and {addr} (HTTP; `popq dashboard` prints a link)"))
                 .unwrap_or_default();
-            format!("popq is ready on {listen} (UDP){http}. Clients connect with {profile}")
+            let by = if server.has_tcp() { "UDP and TCP" } else { "UDP" };
+            format!("popq is ready on {listen} ({by}){http}. Clients connect with {profile}")
         });
         if let Some(command) = confirm.filter(|_| !out.is_json()) {
             out.line(&ready, || format!("Its tokens wait to be confirmed, with: {command}"));
@@ -85,7 +86,7 @@ impl Serve {
     }
 }
 
-/// Each HTTP connection takes one, and the usual limit of 1,024 is meant to be raised by those who need more.
+/// Each TCP connection takes one, and the usual limit of 1,024 is meant to be raised by those who need more.
 fn allow_more_files() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

@@ -11,7 +11,7 @@ use popq_server::{Certificate, Config, Http, listen_addr};
 
 use crate::values;
 
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "data",
     "listen",
     "advertise",
@@ -31,6 +31,7 @@ const KEYS: [&str; 23] = [
     "max_connections",
     "max_connections_per_address",
     "cluster_log",
+    "transport",
     "tls_cert",
     "tls_key",
     "tls_ca",
@@ -86,6 +87,7 @@ impl Settings {
         self.set("max_connections", count, &mut config.max_connections)?;
         self.set("max_connections_per_address", count, &mut config.max_connections_per_address)?;
         self.set("cluster_log", values::size, &mut config.cluster_log_bytes)?;
+        self.set("transport", str::parse, &mut config.transport)?;
         config.advertise = self.0.get("advertise").map(|setting| setting.text.clone());
         config.http_url = self.0.get("http_url").map(|setting| setting.text.clone());
         config.certificate = match (

@@ -2,34 +2,31 @@
 
 mod dial;
 mod failure;
+mod lane;
+mod request;
 mod session;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use dial::Dialer;
 use failure::Failure;
 use parking_lot::{Mutex, MutexGuard};
-use popq_certs::Profile;
-use popq_protocol::{
-    frame,
-    wire::{self, Code, DeadAction, reply::Answer, request::Call},
-};
-use popq_transport::{SMALL_FRAME_BYTES, UPLOAD_BYTES};
+use popq_certs::{Profile, Transport};
+use popq_protocol::wire::{Code, reply::Answer, request::Call};
+use popq_transport::{CLIENT_STREAMS, UPLOAD_BYTES};
+use request::{Ids, Way};
 pub use session::Wait;
 use session::{Session, Unanswered};
 use tokio::{
     sync::Semaphore,
+    task::JoinSet,
     time::{Instant, sleep, timeout_at},
 };
 
 use crate::{Error, ErrorKind, error::refused};
 
+/// A large request counts as at least this, so that large ones leave half of the connection's streams free.
+const LEAST_UPLOAD_BYTES: usize = 2 * UPLOAD_BYTES / CLIENT_STREAMS as usize;
 const NO_LEADER: &str = "no node leads: a majority of the cluster is down or out of reach";
 
 pub struct Link {
@@ -38,9 +35,7 @@ pub struct Link {
     state: Mutex<State>,
     /// Held by the one caller that dials for all.
     dialing: tokio::sync::Mutex<()>,
-    /// Request ids count up from a random start, so one client's rows lie together in the store.
-    first_request: u128,
-    requests: AtomicU64,
+    ids: Ids,
     /// A large request holds its part through all its tries, since the broker keeps room for the next.
     upload_bytes: Semaphore,
 }
@@ -73,28 +68,32 @@ impl Complaint {
 }
 
 impl Link {
-    pub fn new(profile: Profile, call_timeout: Duration, any_node: bool) -> Result<Self, Error> {
-        let mut dialer = Dialer::new(profile)?;
+    pub fn new(
+        profile: Profile,
+        transport: Transport,
+        call_timeout: Duration,
+        any_node: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let mut dialer = Dialer::new(profile, transport)?;
         dialer.any_node = any_node;
         Ok(Self::with(dialer, call_timeout))
     }
 
     /// One to the same broker, with a connection of its own.
-    pub fn another(&self) -> Self {
+    pub fn another(&self) -> Arc<Self> {
         Self::with(self.dialer.clone(), self.call_timeout)
     }
 
-    fn with(dialer: Dialer, call_timeout: Duration) -> Self {
+    fn with(dialer: Dialer, call_timeout: Duration) -> Arc<Self> {
         let (state, dialing) = (Mutex::new(State::Down(None)), tokio::sync::Mutex::new(()));
-        Self {
+        Arc::new(Self {
             dialer,
             call_timeout,
             state,
             dialing,
-            first_request: rand::random(),
-            requests: AtomicU64::new(0),
+            ids: Ids::new(),
             upload_bytes: Semaphore::new(UPLOAD_BYTES),
-        }
+        })
     }
 
     pub fn profile(&self) -> &Profile {
@@ -107,30 +106,18 @@ impl Link {
     }
 
     /// Tries until `deadline`. A refusal is an error.
-    pub async fn call(&self, call: Call, deadline: Instant, wait: Option<&Wait>) -> Result<Answered, Error> {
-        let changes = match &call {
-            Call::Stats(_)
-            | Call::ListTopics(_)
-            | Call::ListGroups(_)
-            | Call::ListTokens(_)
-            | Call::Find(_)
-            | Call::Show(_)
-            | Call::SignIn(_)
-            | Call::DeepKeys(_) => false,
-            Call::Cluster(cluster) => !matches!(cluster.action, Some(wire::cluster::Action::Status(_))),
-            Call::Dead(dead) => !matches!(dead.action(), DeadAction::List | DeadAction::ListBriefly),
-            _ => true,
-        };
-        let id = self.first_request.wrapping_add(self.requests.fetch_add(1, Ordering::Relaxed).into());
-        let request =
-            frame::encode(&wire::Request { id: id.to_be_bytes().to_vec().into(), call: Some(call) });
-        let request = request.map_err(|error| Error::new(ErrorKind::Limit, error))?;
-        let _upload = match request.len() {
-            ..=SMALL_FRAME_BYTES => None,
-            bytes => {
-                let turn =
-                    timeout_at(deadline, self.upload_bytes.acquire_many(bytes.min(UPLOAD_BYTES) as u32))
-                        .await;
+    pub async fn call(
+        self: &Arc<Self>,
+        call: Call,
+        deadline: Instant,
+        wait: Option<&Wait>,
+    ) -> Result<Answered, Error> {
+        let request = self.ids.request(call).map_err(|error| Error::new(ErrorKind::Limit, error))?;
+        let _upload = match request.way {
+            Way::Shared(..) => None,
+            Way::Alone => {
+                let bytes = request.frame.len().clamp(LEAST_UPLOAD_BYTES, UPLOAD_BYTES);
+                let turn = timeout_at(deadline, self.upload_bytes.acquire_many(bytes as u32)).await;
                 turn.map_err(|_| self.timed_out())?.ok()
             }
         };
@@ -143,7 +130,11 @@ impl Link {
                 Err(error) => break error,
             };
             let asked_at = Instant::now();
-            let (error, applied) = match timeout_at(deadline, session.exchange(request.clone(), wait)).await {
+            // A caller that was not polled for long must not repeat a request that the broker has forgotten.
+            if asked_at >= deadline {
+                break self.timed_out();
+            }
+            let (error, applied) = match timeout_at(deadline, session.exchange(&request, wait)).await {
                 Ok(Ok(Answer::Refusal(refusal)))
                     if !matches!(refusal.code(), Code::Unavailable | Code::NotLeader) =>
                 {
@@ -156,7 +147,7 @@ impl Link {
                     (refused(refusal.clone()), refusal.maybe_applied)
                 }
                 Ok(Ok(answer)) => return Ok(Answered { answer, asked_at }),
-                Ok(Err(Unanswered::Garbled(error))) => break error.or_applied(changes),
+                Ok(Err(Unanswered::Garbled(error))) => break error.or_applied(request.changes),
                 Ok(Err(Unanswered::NotSent)) => (self.timed_out(), false),
                 Ok(Err(Unanswered::Lost)) | Err(_) => (self.timed_out(), true),
             };
@@ -167,16 +158,21 @@ impl Link {
             complaint.note(error, self.call_timeout);
             pause = (pause * 2).min(Duration::from_millis(500));
         };
-        Err(error.or_applied(changes && maybe_applied))
+        Err(error.or_applied(request.changes && maybe_applied))
     }
 
     /// The live connection, or a new one.
-    pub async fn session(&self, deadline: Instant) -> Result<Arc<Session>, Error> {
+    pub async fn session(self: &Arc<Self>, deadline: Instant) -> Result<Arc<Session>, Error> {
         if let Some(session) = self.live()? {
             return Ok(session);
         }
-        // Boxed, or every call would carry the kilobytes that dialing needs.
-        Box::pin(timeout_at(deadline, self.reconnect())).await.unwrap_or_else(|_| Err(self.unreachable()))
+        // It is a task, since others wait for it whether or not this caller is polled. Dropping the set ends it.
+        let (link, mut task) = (self.clone(), JoinSet::new());
+        task.spawn(async move { timeout_at(deadline, link.reconnect()).await });
+        match task.join_next().await {
+            Some(Ok(Ok(connected))) => connected,
+            _ => Err(self.unreachable()),
+        }
     }
 
     fn unreachable(&self) -> Error {
@@ -222,6 +218,11 @@ impl Link {
             State::Up(_) | State::Down(_) => Ok(None),
             State::Closed => Err(Error::closed()),
         }
+    }
+
+    /// What carries the connection, while there is one.
+    pub fn transport(&self) -> Option<Transport> {
+        Some(self.live().ok()??.transport())
     }
 
     pub async fn close(&self) {

@@ -10,19 +10,24 @@ use std::{
 };
 
 use bytes::Bytes;
+use popq_certs::Transport;
 use popq_protocol::{
+    REVISION,
     frame::{self, FrameError},
     limits,
     wire::{self, Code, reply::Answer, request::Call},
 };
-use popq_transport::{IDLE_TIMEOUT, ReadError};
-use quinn::{Connection, Endpoint, RecvStream};
+use popq_transport::{Connection, IDLE_TIMEOUT, ReadError, Reader};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::failure::Failure;
+use super::{
+    failure::Failure,
+    lane::Lane,
+    request::{Request, Way},
+};
 use crate::{Error, ErrorKind, error::refused};
 
 /// How often the connection is checked for silence.
@@ -32,9 +37,11 @@ const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// In a cluster, by then the others are electing its successor.
 const LEADER_PING_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Dropping it closes the connection.
 pub struct Session {
-    endpoint: Endpoint,
     connection: Connection,
+    /// One for each class of requests.
+    lanes: [Lane; 3],
     pub max_body_bytes: usize,
     /// The addresses of its cluster, if it has one.
     pub nodes: Vec<String>,
@@ -46,9 +53,17 @@ pub struct Session {
 
 /// How long a pop waits.
 pub struct Wait {
-    pub until: Instant,
+    until: Instant,
     /// Closed when nobody wants the answer.
-    pub wanted: watch::Sender<()>,
+    wanted: watch::Sender<()>,
+}
+
+impl Wait {
+    /// Dropping the receiver ends the wait early.
+    pub fn until(until: Instant) -> (Self, watch::Receiver<()>) {
+        let (wanted, wanting) = watch::channel(());
+        (Self { until, wanted }, wanting)
+    }
 }
 
 pub enum Unanswered {
@@ -59,23 +74,28 @@ pub enum Unanswered {
 
 impl Session {
     pub(super) async fn greet(
-        endpoint: Endpoint,
         connection: Connection,
         token: &str,
         any_node: bool,
     ) -> Result<Arc<Self>, Failure> {
         let mut session = Self {
-            endpoint,
+            lanes: std::array::from_fn(|_| Lane::new(&connection)),
             connection,
             max_body_bytes: 0,
             nodes: Vec::new(),
             is_retired: false.into(),
             urgent: AtomicUsize::new(0),
         };
-        let welcome = match session
-            .ask(Call::Hello(wire::Hello { token: token.to_owned(), client: process_name(), any_node }))
-            .await
-        {
+        let hello = Call::Hello(wire::Hello { token: token.to_owned(), client: process_name(), any_node });
+        let hello = frame::encode(None, &wire::Request::from(hello)).map_err(Failure::passing)?;
+        let welcome = match session.exchange_alone(hello).await {
+            Ok(Answer::Welcome(welcome)) if welcome.revision < REVISION => {
+                let message = format!(
+                    "the broker at {} is older than this client, and must be upgraded first",
+                    session.connection.peer()
+                );
+                return Err(Failure::Lasting(Error::new(ErrorKind::Protocol, message)));
+            }
             Ok(Answer::Welcome(welcome)) => welcome,
             Ok(Answer::Refusal(refusal)) => {
                 return Err(match refusal.code() {
@@ -98,7 +118,11 @@ impl Session {
     }
 
     pub fn is_open(&self) -> bool {
-        self.connection.close_reason().is_none()
+        !self.connection.is_closed()
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.connection.transport()
     }
 
     pub fn takes_calls(&self) -> bool {
@@ -110,35 +134,39 @@ impl Session {
     }
 
     /// One try. A pop that waits is told to stop rather than dropped, since leases may be on their way.
-    pub async fn exchange(&self, request: Bytes, wait: Option<&Wait>) -> Result<Answer, Unanswered> {
+    pub async fn exchange(&self, request: &Request<'_>, wait: Option<&Wait>) -> Result<Answer, Unanswered> {
         let _urgent = wait.is_none().then(|| Urgent::new(&self.urgent));
-        let (mut send, recv) = self.connection.open_bi().await.map_err(|_| Unanswered::NotSent)?;
-        let mut answer = pin!(read_answer(recv));
-        // The broker may refuse a request before it has read all of it. If both of quinn's windows
-        // are full just then, the write never ends.
-        tokio::select! {
-            biased;
-            _ = send.write_chunk(request) => {}
-            answer = &mut answer => return answer,
-        }
+        let Way::Shared(class, tag) = request.way else {
+            return Box::pin(self.exchange_alone(request.frame.clone())).await;
+        };
+        let lane = &self.lanes[class as usize];
+        let mut asked = lane.ask(tag, request.frame.clone()).await.ok_or(Unanswered::NotSent)?;
         if let Some(wait) = wait {
             tokio::select! {
-                answer = &mut answer => return answer,
+                biased;
+                reply = &mut asked.reply => return answer_in(reply.map_err(|_| Unanswered::Lost)?),
                 () = sleep_until(wait.until) => {}
                 () = wait.wanted.closed() => {}
             }
-            let _ = send.write_all(&[0]).await;
+            asked.end_wait();
         }
-        drop(send);
+        answer_in((&mut asked.reply).await.map_err(|_| Unanswered::Lost)?)
+    }
+
+    async fn exchange_alone(&self, request: Bytes) -> Result<Answer, Unanswered> {
+        let (mut writer, reader) = self.connection.open().await.map_err(|_| Unanswered::NotSent)?;
+        let mut answer = pin!(read_answer(reader));
+        // The broker may refuse a request before it has read all of it, and then the write may never end.
+        tokio::select! {
+            biased;
+            _ = writer.write(request) => {}
+            answer = &mut answer => return answer,
+        }
+        drop(writer);
         answer.await
     }
 
-    async fn ask(&self, call: Call) -> Result<Answer, Unanswered> {
-        let request = frame::encode(&wire::Request { id: Bytes::new(), call: Some(call) });
-        self.exchange(request.map_err(|_| Unanswered::NotSent)?, None).await
-    }
-
-    /// A broker that is killed says nothing, so a silent connection is pinged: soon if a call is
+    /// A broker that is killed may say nothing, so a silent connection is pinged: soon if a call is
     /// under way, else when the broker said to. A restarted broker then answers with a reset.
     async fn watch(session: Weak<Self>, mut ping_after_ms: u32) {
         let (mut heard, mut silence) = (0, Duration::ZERO);
@@ -152,49 +180,59 @@ impl Session {
                 continue;
             }
             let patience = if session.nodes.len() > 1 { LEADER_PING_TIMEOUT } else { PING_TIMEOUT };
-            match timeout(patience, session.ask(Call::Ping(wire::Ping {}))).await {
+            match timeout(patience, session.ping()).await {
                 Ok(Ok(Answer::Pong(pong))) => ping_after_ms = pong.ping_after_ms,
                 Err(_) if session.heard() == heard => {
                     tracing::debug!("the broker is silent; reconnecting");
-                    return session.connection.close(0u8.into(), b"no answer");
+                    return session.connection.close("no answer");
                 }
                 _ => {}
             }
         }
     }
 
-    fn heard(&self) -> u64 {
-        self.connection.stats().udp_rx.datagrams
+    /// It has a stream to itself, where it needs no tag.
+    async fn ping(&self) -> Result<Answer, Unanswered> {
+        let ping = frame::encode(None, &wire::Request::from(Call::Ping(wire::Ping {})));
+        self.exchange_alone(ping.map_err(garbled)?).await
     }
 
-    /// Waits until the goodbye has left, but not for QUIC's draining period after it.
+    fn heard(&self) -> u64 {
+        self.connection.heard()
+    }
+
     pub async fn close(&self) {
-        let sent = || self.connection.stats().udp_tx.datagrams;
-        let before = sent();
-        self.connection.close(0u8.into(), b"");
-        for _ in 0..20 {
-            tokio::task::yield_now().await;
-            if sent() > before || timeout(Duration::from_millis(1), self.endpoint.wait_idle()).await.is_ok() {
-                return;
-            }
-        }
+        self.connection.leave().await;
     }
 }
 
-async fn read_answer(mut recv: RecvStream) -> Result<Answer, Unanswered> {
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.connection.close("");
+    }
+}
+
+async fn read_answer(mut reader: Reader) -> Result<Answer, Unanswered> {
     let read = async {
-        let length = popq_transport::read_length(&mut recv, limits::MAX_FRAME_BYTES).await?;
-        Ok(frame::decode_reply(popq_transport::read_payload(&mut recv, length, IDLE_TIMEOUT).await?)?)
+        let header = reader.header(limits::MAX_FRAME_BYTES).await?;
+        reader.payload(header.length, IDLE_TIMEOUT).await
     };
-    let reply = read.await;
-    popq_transport::discard(recv);
-    match reply {
-        Ok(wire::Reply { answer }) => answer.ok_or_else(|| Unanswered::Garbled(Error::unexpected_answer())),
+    match read.await {
+        Ok(payload) => answer_in(payload),
         Err(ReadError::Stream(_) | ReadError::Stalled | ReadError::Frame(FrameError::CutShort)) => {
             Err(Unanswered::Lost)
         }
-        Err(ReadError::Frame(error)) => Err(Unanswered::Garbled(Error::new(ErrorKind::Protocol, error))),
+        Err(ReadError::Frame(error)) => Err(garbled(error)),
     }
+}
+
+fn answer_in(payload: Bytes) -> Result<Answer, Unanswered> {
+    let reply = frame::decode_reply(payload).map_err(garbled)?;
+    reply.answer.ok_or_else(|| Unanswered::Garbled(Error::unexpected_answer()))
+}
+
+fn garbled(error: FrameError) -> Unanswered {
+    Unanswered::Garbled(Error::new(ErrorKind::Protocol, error))
 }
 
 struct Urgent<'a>(&'a AtomicUsize);

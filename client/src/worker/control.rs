@@ -1,10 +1,10 @@
-//! The worker's own thread: it pops, and sees a shutdown through.
+//! The worker's own task: it pops, and sees a shutdown through.
 
 use std::{sync::Arc, time::Duration};
 
 use popq_protocol::limits;
 use tokio::{
-    sync::{oneshot, watch},
+    sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
@@ -14,12 +14,14 @@ use super::{
     job::Phase,
     job_queue::{JobQueue, LOOK_AHEAD},
     orders::{Orders, Stop},
+    thread,
 };
 use crate::{
     Client, Error, ErrorKind, Settled,
     patience::{pause_after, persist},
 };
 
+/// A cancelled handler that has not stopped this long after its time to wind down is blocking its thread.
 /// Its job is settled without it.
 pub const STOP_WITHIN: Duration = Duration::from_secs(1);
 
@@ -29,7 +31,7 @@ pub struct Control {
 }
 
 impl Control {
-    /// Starts the thread, and gives its result. If `stop`'s sender is dropped, it stops with no grace.
+    /// Starts the task, and gives its result. If `stop`'s sender is dropped, it stops with no grace.
     pub fn start(
         client: &Client,
         job_queue: Arc<JobQueue>,
@@ -39,23 +41,16 @@ impl Control {
         let failed = |cause: std::io::Error| {
             Error::new(ErrorKind::System, format!("cannot start the worker: {cause}"))
         };
-        let (link, (done, result)) = (client.0.link.another(), oneshot::channel());
-        let work = async move || {
+        let link = client.0.link.another();
+        let task = thread::runtime().map_err(failed)?.spawn(async move {
             let orders = Orders::new(stop, heeds_signals).map_err(failed)?;
             let control = Self { client: Client::over(link), job_queue };
             let report = control.run(orders).await;
             control.client.close().await;
             report
-        };
-        let thread = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let _ = done.send(runtime.map_err(failed).and_then(|runtime| runtime.block_on(work())));
-        };
-        std::thread::Builder::new().name("popq-worker".into()).spawn(thread).map_err(failed)?;
+        });
         Ok(async {
-            result
-                .await
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "the worker's thread panicked")))
+            task.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "the worker's task panicked")))
         })
     }
 
@@ -70,6 +65,8 @@ impl Control {
             popped.and(drained).map(|()| self.job_queue.state().report)
         };
         tokio::select! {
+            // A pop that is due goes first, and takes along the acks that the settlers would send.
+            biased;
             report = work => report,
             // Two, so that verdicts do not wait for the answer to earlier ones.
             error = self.settle_verdicts() => Err(error),
@@ -105,6 +102,20 @@ impl Control {
                 wanted.map(Some)
             });
             let Some((wanted, ahead)) = next.await else { return Ok(()) };
+            if let Some(acks) = job_queue.take_acks() {
+                match consumer.pop_with_acks(acks.receipts(), wanted).await {
+                    Ok((settled, deliveries)) => {
+                        self.note_acked(&acks.into_jobs(), settled);
+                        job_queue.add(Job::all_of(deliveries), wanted);
+                    }
+                    Err(error) => {
+                        drop(acks);
+                        pause_after(error).await?
+                    }
+                }
+                self.run_suspect(&mut patience).await?;
+                continue;
+            }
             // The pace that justifies popping ahead is soon out of date.
             let wait = if ahead {
                 LOOK_AHEAD

@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use popq_protocol::limits;
+use popq_protocol::{Receipt, limits};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Job, JobError, Options, Report, failure::Verdict, job::Phase};
@@ -54,6 +54,32 @@ pub struct State {
     pub hungry: bool,
     pub last_active: Instant,
     pub report: Report,
+}
+
+/// Jobs whose acks ride on a pop. If this is dropped, they go back to the settlers, since acking twice does no harm.
+pub struct Acks<'a> {
+    job_queue: &'a JobQueue,
+    jobs: Vec<Job>,
+}
+
+impl Acks<'_> {
+    pub fn receipts(&self) -> Vec<Receipt> {
+        self.jobs.iter().map(|job| job.delivery().receipt()).collect()
+    }
+
+    pub fn into_jobs(mut self) -> Vec<Job> {
+        std::mem::take(&mut self.jobs)
+    }
+}
+
+impl Drop for Acks<'_> {
+    fn drop(&mut self) {
+        if !self.jobs.is_empty() {
+            let verdicts = self.jobs.drain(..).map(|job| (job, Verdict::Ack(Vec::new())));
+            self.job_queue.state().verdicts.extend(verdicts);
+            self.job_queue.judged.notify_one();
+        }
+    }
 }
 
 /// The fast jobs finished in the present stretch of [`LOOK_AHEAD`], and in the one before.
@@ -258,8 +284,9 @@ impl JobQueue {
             state.pace.counts(now)[0] += jobs.len();
         }
         state.busy_runners -= 1;
-        jobs.drain(..).for_each(|job| self.conclude(&mut state, job, result));
+        // The popper is woken before the settlers, so that it can take these acks along.
         self.feed(&mut state, now);
+        jobs.drain(..).for_each(|job| self.conclude(&mut state, job, result));
     }
 
     /// Gives a running job its verdict. If it has one already, that stands.
@@ -318,6 +345,17 @@ impl JobQueue {
             }
             self.judged.notified().await;
         }
+    }
+
+    /// Takes the plain acks that no settler has yet, as many as fit a request.
+    pub fn take_acks(&self) -> Option<Acks<'_>> {
+        let mut state = self.state();
+        let is_plain =
+            |(_, verdict): &mut (Job, Verdict)| matches!(verdict, Verdict::Ack(sends) if sends.is_empty());
+        let jobs = Vec::from_iter(
+            state.verdicts.extract_if(.., is_plain).take(limits::MAX_BATCH).map(|(job, _)| job),
+        );
+        (!jobs.is_empty()).then(|| Acks { job_queue: self, jobs })
     }
 
     /// The broker has answered for these jobs. `count` adds them to the report.

@@ -1,8 +1,8 @@
 //! The worker: a handler is all a user writes.
 //!
-//! Handlers run on the user's runtime (`runner`). All talk with the broker runs on a thread and a
-//! connection of the worker's own (`control`, `settler`, `watchdog`), so that handlers cannot hold
-//! it up. The two sides meet at the `job queue`.
+//! Handlers run on the user's runtime (`runner`). All talk with the broker runs on a connection of the
+//! worker's own (`control`, `settler`, `watchdog`), and on a `thread` that all workers share, so that handlers
+//! cannot hold it up. The two sides meet at the `job queue`.
 
 mod control;
 mod failure;
@@ -12,6 +12,7 @@ mod options;
 mod orders;
 mod runner;
 mod settler;
+mod thread;
 mod watchdog;
 
 use std::{pin::Pin, sync::Arc, time::Duration};

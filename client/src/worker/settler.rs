@@ -27,6 +27,11 @@ impl Control {
     async fn ack(&self, jobs: &[Job]) -> Result<(), Error> {
         let settled =
             persist(async || self.client.ack(jobs.iter().map(|job| job.delivery().receipt())).await).await?;
+        self.note_acked(jobs, settled);
+        Ok(())
+    }
+
+    pub fn note_acked(&self, jobs: &[Job], settled: Vec<Settled>) {
         let lost = jobs
             .iter()
             .zip(settled)
@@ -36,7 +41,6 @@ impl Control {
         self.job_queue.settled(jobs, |report| {
             (report.acked, report.lost) = (report.acked + jobs.len() as u64 - lost, report.lost + lost)
         });
-        Ok(())
     }
 
     async fn settle(&self, job: Job, mut verdict: Verdict) -> Result<(), Error> {

@@ -15,7 +15,6 @@ use crate::{Error, Settled, patience::pause_after};
 /// The watchdog looks no more often than this, and always this often under [`LeasePolicy::Strict`].
 const TICK: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(250);
-/// A cancelled handler that has not stopped this long after its time to wind down is blocking its thread.
 impl Control {
     /// The jobs in the worker's hands whose state is as `wanted`.
     pub fn jobs(&self, wanted: impl Fn(&State) -> bool) -> Vec<Job> {

@@ -112,7 +112,7 @@ fn look_ahead(topics: &mut Topics, tx: &mut Transaction) {
 
 fn expire_rows(topics: &Topics, tx: &mut Transaction) {
     if let Some(owner) = tx.deadlines.take_due(Task::ExpireRows, tx.now) {
-        let outcome = tx.expiry.sweep(&mut tx.rows, tx.now.tick);
+        let outcome = tx.sweep();
         if let Some(Some(next)) =
             report(topics, tx, owner, Task::ExpireRows, outcome, Duration::from_secs(60))
         {

@@ -93,6 +93,26 @@ impl Command {
         }))
     }
 
+    /// Takes the acks out of a pop. They are a command of their own, so that they go ahead with the other settles.
+    pub fn take_acks(call: &mut Call) -> Result<Option<Self>, Refusal> {
+        let Call::Pop(pop) = call else { return Ok(None) };
+        if pop.acks.is_empty() {
+            return Ok(None);
+        }
+        pop.wait_ms = 0;
+        let action = Some(settlement::Action::Ack(wire::Ack::default()));
+        let settlements = vec![wire::Settlement { receipts: std::mem::take(&mut pop.acks), action }];
+        Self::parse(Call::Settle(wire::Settle { settlements }), 0, 0).map(Some)
+    }
+
+    /// Whether the engine only checks the caller's rights for this call.
+    pub fn is_served_outside(call: &Call) -> bool {
+        matches!(
+            call,
+            Call::Find(_) | Call::DeepKeys(_) | Call::Backup(_) | Call::Cluster(_) | Call::SignIn(_)
+        )
+    }
+
     /// Gives the command that checks whether a caller may make a call which is served outside the engine.
     pub fn permit(call: &Call) -> Result<Self, Refusal> {
         Ok(Self(Action::Permit(match call {
@@ -169,6 +189,7 @@ fn pop(pop: wire::Pop) -> Result<Pop, Refusal> {
         group_serial,
         must_exist,
         defers_death,
+        acks: _,
     } = pop;
     limits::one_to("the number of messages in one pop", max.into(), limits::MAX_BATCH as u64)?;
     limits::wait(wait_ms)?;

@@ -1,12 +1,8 @@
 //! A repeated request takes effect once, and gets the same answer.
 
-use popq_protocol::wire::{self, Refusal, reply::Answer};
+use popq_protocol::wire::{Refusal, reply::Answer};
 
-use crate::{
-    planted::Bug,
-    rows::{RequestId, StoreError, expiring},
-    transaction::Transaction,
-};
+use crate::{planted::Bug, rows::RequestId, transaction::Transaction};
 
 /// Does `work` unless this request has done it.
 pub fn once(
@@ -20,14 +16,12 @@ pub fn once(
     work(tx).inspect(|answer| remember(tx, request, answer.clone()))
 }
 
-pub fn recall(tx: &Transaction, request: Option<RequestId>) -> Result<Option<Answer>, StoreError> {
-    let Some(request) = request else { return Ok(None) };
-    Ok(tx.rows.get(&expiring::answer(&request))?.and_then(|reply| reply.answer))
+pub fn recall(tx: &mut Transaction, request: Option<RequestId>) -> Result<Option<Answer>, Refusal> {
+    request.map_or(Ok(None), |request| tx.answers.recall(&tx.rows, request))
 }
 
 pub fn remember(tx: &mut Transaction, request: Option<RequestId>, answer: Answer) {
     if let Some(request) = request.filter(|_| !Bug::ForgetsRequests.is_planted()) {
-        tx.rows.put(expiring::answer(&request), &wire::Reply { answer: Some(answer) });
-        tx.expiry.add_request(request);
+        tx.remember(request, answer);
     }
 }

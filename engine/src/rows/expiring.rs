@@ -1,11 +1,10 @@
-//! Rows that last for a while: the answers to requests, markers, and the lists that say when to delete them.
+//! Markers, and the lists that say when to delete them and the other rows that last for a while.
 
-use popq_protocol::wire::Reply;
 use prost::Message;
 
 use super::{
     family::Family,
-    ids::{CheckpointId, GroupId, RequestId, TopicId},
+    ids::{CheckpointId, GroupId, TopicId},
     key::{Key, KeyRange, Prefix},
     key_lines,
     queue::Queued,
@@ -36,6 +35,9 @@ pub struct ExpiryList {
     /// The keys of the markers that expire.
     #[prost(bytes = "vec", repeated, tag = "4")]
     markers: Vec<Vec<u8>>,
+    /// As `requests`, for ids that may have been used again since.
+    #[prost(bytes = "vec", tag = "5")]
+    reused_ids: Vec<u8>,
 }
 
 impl Queued for ExpiryList {
@@ -48,8 +50,12 @@ impl ExpiryList {
         self.checkpoints.push(id.0);
     }
 
-    pub fn add_request(&mut self, id: RequestId) {
-        self.requests.extend(id);
+    pub fn add_request(&mut self, id: u128) {
+        self.requests.extend(id.to_be_bytes());
+    }
+
+    pub fn add_reused_id(&mut self, id: u128) {
+        self.reused_ids.extend(id.to_be_bytes());
     }
 
     pub fn add_marker(&mut self, key: &Key<Marker>) {
@@ -60,8 +66,12 @@ impl ExpiryList {
         self.checkpoints.iter().copied().map(CheckpointId)
     }
 
-    pub fn requests(&self) -> &[RequestId] {
-        self.requests.as_chunks().0
+    pub fn requests(&self) -> impl ExactSizeIterator<Item = u128> {
+        ids(&self.requests)
+    }
+
+    pub fn reused_ids(&self) -> impl ExactSizeIterator<Item = u128> {
+        ids(&self.reused_ids)
     }
 
     pub fn markers(&self) -> impl Iterator<Item = Key<Marker>> {
@@ -69,8 +79,12 @@ impl ExpiryList {
     }
 
     pub fn row_count(&self) -> usize {
-        self.checkpoints.len() + self.requests().len() + self.markers.len()
+        self.checkpoints.len() + self.requests().len() + self.reused_ids().len() + self.markers.len()
     }
+}
+
+fn ids(joined: &[u8]) -> impl ExactSizeIterator<Item = u128> {
+    joined.as_chunks().0.iter().copied().map(u128::from_be_bytes)
 }
 
 pub fn list(due_us: u64, commit: u64, number: u64) -> Key<ExpiryList> {
@@ -79,11 +93,6 @@ pub fn list(due_us: u64, commit: u64, number: u64) -> Key<ExpiryList> {
 
 pub fn lists() -> KeyRange<ExpiryList> {
     Prefix::of(Family::Acks).kind(1).all()
-}
-
-/// A request's answer is stored in the protocol's encoding. That of a pop lacks its deliveries, and that of a settle is empty.
-pub fn answer(id: &RequestId) -> Key<Reply> {
-    Prefix::of(Family::Keys).kind(0).bytes(id).key()
 }
 
 pub fn dedup_id(topic: TopicId, dedup_id: &str) -> Key<Marker> {

@@ -26,5 +26,10 @@ pub struct PartitionId {
     pub priority: u8,
 }
 
-/// A request keeps its id across its retries.
-pub type RequestId = [u8; popq_protocol::REQUEST_ID_BYTES];
+/// What a request keeps across its retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId {
+    pub number: u128,
+    /// If this is not 0, a later request may have the same number and a greater turn.
+    pub turn: u64,
+}

@@ -4,6 +4,7 @@
 //! Values are Protocol Buffers, so each can gain fields. Never change or reuse a tag.
 //! `docs/storage.md` lists the tables.
 
+pub mod answers;
 mod bodies;
 pub mod checkpoints;
 pub mod checksum;

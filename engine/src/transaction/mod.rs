@@ -4,6 +4,7 @@
 //! the engine wakes the waiters of what is noted, and sealing writes its counts, cursors and checkpoints. So
 //! no rule has to remember either, and each of those rows is written once a commit.
 
+mod answers;
 mod changes;
 mod checkpoints;
 mod deadlines;
@@ -17,17 +18,19 @@ use std::{
     time::Duration,
 };
 
+use answers::Answers;
 pub use changes::Changes;
 pub use checkpoints::Checkpoints;
 pub use deadlines::{Deadlines, Owner, Task};
 use open_chunks::OpenChunks;
-use row_expiry::{RowExpiry, marker};
+use popq_protocol::wire::reply::Answer;
+use row_expiry::{ANSWERS_LAST, RowExpiry, marker};
 use stuck::Stuck;
 
 use crate::{
     bounds::Bounds,
     rows::{
-        CheckpointId, Commit, GroupId, Key, Rows, Space, StoreError, TopicId,
+        CheckpointId, Commit, GroupId, Key, RequestId, Rows, Space, StoreError, TopicId,
         expiring::Marker,
         meta::{self, Stall, State},
     },
@@ -46,6 +49,7 @@ pub struct Transaction {
     pub rows: Rows,
     pub chunks: OpenChunks,
     pub checkpoints: Checkpoints,
+    pub answers: Answers,
     pub expiry: RowExpiry,
     pub deadlines: Deadlines,
     pub changes: Changes,
@@ -71,6 +75,7 @@ impl Transaction {
             rows,
             chunks: OpenChunks::new(header_cache_bytes),
             checkpoints: Checkpoints::new(CheckpointId(state.next_checkpoint)),
+            answers: Answers::new(bounds.cached_turns),
             expiry: RowExpiry::stored(),
             deadlines,
             changes: Changes::default(),
@@ -81,6 +86,18 @@ impl Transaction {
             holding: BTreeSet::new(),
             background_bytes: 0,
         }
+    }
+
+    /// Keeps the answer of a request that was [recalled](Answers::recall) as new, for its repeats.
+    pub fn remember(&mut self, request: RequestId, answer: Answer) {
+        if self.answers.store(&mut self.rows, request, answer, self.now.tick + ANSWERS_LAST) {
+            self.expiry.add_request(request);
+        }
+    }
+
+    /// Deletes one slice of the rows whose time is up, and gives the time of the next sweep.
+    pub fn sweep(&mut self) -> Result<Option<Tick>, StoreError> {
+        self.expiry.sweep(&mut self.rows, &mut self.answers, self.now.tick)
     }
 
     pub fn put_marker(&mut self, key: Key<Marker>, id: u64, lasts: Duration) {

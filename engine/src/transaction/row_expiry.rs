@@ -4,15 +4,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use popq_protocol::limits::REPEAT_WINDOW;
 
+use super::answers::Answers;
 use crate::{
     rows::{
-        CheckpointId, Key, RequestId, RowQueue, Rows, StoreError, checkpoints,
+        CheckpointId, Key, RequestId, RowQueue, Rows, StoreError, answers, checkpoints,
         expiring::{self, ExpiryList, Marker},
         meta::State,
     },
     time::Tick,
 };
 
+/// How long answers and ack records are kept. The margin is for the time that their commit takes to be confirmed.
+pub const ANSWERS_LAST: Duration = REPEAT_WINDOW.saturating_add(Duration::from_secs(10));
 /// About the most rows that one slice deletes.
 const SLICE_ROWS: usize = 4096;
 /// Sweeps are at least this far apart, so that they cost an idle broker few commits.
@@ -23,6 +26,8 @@ const MARKERS_PER_LIST: usize = 128;
 pub struct RowExpiry {
     /// The answers and ack records of the open commit.
     open: ExpiryList,
+    /// The ids that a sweep has found to be still in use.
+    in_use: ExpiryList,
     /// The markers of the open commit, by the second in which they run out.
     open_markers: BTreeMap<u64, Vec<Key<Marker>>>,
     lists: RowQueue<ExpiryList>,
@@ -36,11 +41,19 @@ pub fn marker(rows: &Rows, key: &Key<Marker>, now: Tick) -> Result<Option<Marker
 impl RowExpiry {
     pub(super) fn stored() -> Self {
         let lists = RowQueue::stored(expiring::lists());
-        Self { open: ExpiryList::default(), open_markers: BTreeMap::new(), lists }
+        Self {
+            open: ExpiryList::default(),
+            in_use: ExpiryList::default(),
+            open_markers: BTreeMap::new(),
+            lists,
+        }
     }
 
-    pub fn add_request(&mut self, request: RequestId) {
-        self.open.add_request(request);
+    pub(super) fn add_request(&mut self, request: RequestId) {
+        match request.turn {
+            0 => self.open.add_request(request.number),
+            _ => self.open.add_reused_id(request.number),
+        }
     }
 
     pub(super) fn add_checkpoint(&mut self, id: CheckpointId) {
@@ -55,12 +68,9 @@ impl RowExpiry {
 
     /// Writes the lists of the commit that is being sealed, and says when the first of them is due.
     pub(super) fn save(&mut self, rows: &mut Rows, state: &mut State, now: Tick) -> Option<Tick> {
-        let mut lists = Vec::new();
-        if self.open.row_count() > 0 {
-            // The margin is for the time that this commit takes to be confirmed.
-            self.open.due_us = (now + REPEAT_WINDOW + Duration::from_secs(10)).as_micros();
-            lists.push(std::mem::take(&mut self.open));
-        }
+        self.open.due_us = (now + ANSWERS_LAST).as_micros();
+        let lists = [&mut self.open, &mut self.in_use].map(std::mem::take);
+        let mut lists = Vec::from_iter(lists.into_iter().filter(|list| list.row_count() > 0));
         for (due_us, markers) in std::mem::take(&mut self.open_markers) {
             state.markers_until_us = state.markers_until_us.max(due_us);
             for markers in markers.chunks(MARKERS_PER_LIST) {
@@ -77,8 +87,12 @@ impl RowExpiry {
         first_due
     }
 
-    /// Deletes one slice of the rows that are due, and gives the time of the next sweep.
-    pub fn sweep(&mut self, rows: &mut Rows, now: Tick) -> Result<Option<Tick>, StoreError> {
+    pub(super) fn sweep(
+        &mut self,
+        rows: &mut Rows,
+        known: &mut Answers,
+        now: Tick,
+    ) -> Result<Option<Tick>, StoreError> {
         let mut deleted = 0;
         while deleted < SLICE_ROWS {
             let due = self.lists.first(rows)?.map(|list| Tick::from_micros(list.due_us));
@@ -86,7 +100,13 @@ impl RowExpiry {
                 return Ok(due.map(|due| due.max(now + SWEEP_EVERY)));
             };
             deleted += 1 + list.row_count();
-            list.requests().iter().for_each(|request| rows.delete(expiring::answer(request)));
+            list.requests().for_each(|id| rows.delete(answers::answer(id)));
+            for id in list.reused_ids() {
+                if let Some(until) = known.expire(rows, id, now) {
+                    self.in_use.due_us = self.in_use.due_us.max(until.as_micros());
+                    self.in_use.add_reused_id(id);
+                }
+            }
             list.checkpoints().for_each(|id| rows.delete(checkpoints::ack_record(id)));
             for key in list.markers() {
                 // The marker may have been set again since.

@@ -8,9 +8,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::memory::Memory;
 
-/// A request or reply up to this size claims nothing: the number of streams bounds those.
+/// A request or reply up to this size claims nothing: the number of calls bounds those.
 pub const FREE_BYTES: usize = 1024;
 const MAX_WAITING_POPS: usize = 65_536;
+/// The calls that one client, and that all, may have under way beyond one on each of their first streams.
+const EXTRA_CALLS: (usize, usize) = (8192, 131_072);
 /// Few pages are larger.
 const LOOK_UP_BYTES: usize = 2 << 20;
 
@@ -21,6 +23,7 @@ pub struct Budget {
     pub requests: Pool,
     small_replies: Pool,
     replies: Pool,
+    pub calls: Pool,
     pub waits: Pool,
 }
 
@@ -51,6 +54,7 @@ impl Budget {
             requests: Pool::new(UPLOAD_BYTES.max(memory.requests() / 4), memory.requests()),
             small_replies: quartered(memory.small_frames()),
             replies: quartered(memory.replies()),
+            calls: Pool::new(EXTRA_CALLS.0, EXTRA_CALLS.1),
             waits: Pool::new(limits::MAX_WAITING_POPS, MAX_WAITING_POPS),
         }
     }
@@ -61,6 +65,7 @@ impl Budget {
             requests: self.requests.for_another_client(),
             small_replies: self.small_replies.for_another_client(),
             replies: self.replies.for_another_client(),
+            calls: self.calls.for_another_client(),
             waits: self.waits.for_another_client(),
         }
     }

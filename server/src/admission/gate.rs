@@ -43,6 +43,10 @@ impl Gate {
         self.strangers.take(from)
     }
 
+    pub fn clients(&self) -> usize {
+        self.connections.open().0
+    }
+
     /// The other nodes of a cluster need no place.
     pub fn admit_client(&self, from: IpAddr) -> Option<Slot> {
         self.connections.take(from)

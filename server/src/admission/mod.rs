@@ -1,9 +1,11 @@
-//! What clients may hold of the broker: connections, memory and waiting pops.
+//! What clients may hold of the broker: connections, file descriptors, memory, calls and waiting pops.
 
 mod budget;
+mod files;
 mod gate;
 mod memory;
 
 pub use budget::{Budget, Claim, FREE_BYTES};
+pub use files::Files;
 pub use gate::{Gate, Limit, Slot};
 pub use memory::Memory;

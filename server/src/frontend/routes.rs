@@ -34,7 +34,7 @@ use super::{
     probes,
     sqs::{self, Sqs},
 };
-use crate::{config::Config, router::Router};
+use crate::{admission::Files, config::Config, router::Router};
 
 /// The dashboard repeats its own reads, so one that finds no leader is tried only for this long.
 const RETRY_READS_FOR: Duration = Duration::from_secs(2);
@@ -57,6 +57,7 @@ pub fn start_http(
     router: &Arc<Router>,
     store: &Arc<DiskStore>,
     identity: &Arc<Identity>,
+    files: Files,
     config: &Config,
 ) -> Option<Listening> {
     let sqs = Arc::new(Sqs::new(router.clone(), config.disk_encrypted));
@@ -93,7 +94,7 @@ pub fn start_http(
         .layer(from_fn_with_state(site.clone(), guard))
         .merge(probes::routes(router.clone()))
         .layer(from_fn_with_state(site, read_whole));
-    Some(listener.serve(routes, config))
+    Some(listener.serve(routes, files, config))
 }
 
 /// Puts the whole [`Request`] among the extensions, and gives every response the headers that all have.

@@ -202,6 +202,11 @@ impl NodeStorage {
         &self.own.addr
     }
 
+    /// The addresses of the members, as far as it has applied them.
+    pub fn member_addrs(&self) -> Result<Vec<String>, StoreError> {
+        Ok(formats::applied(&*self.store)?.unwrap_or_default().membership.addrs.into_values().collect())
+    }
+
     pub fn socket_addr(&self) -> Result<SocketAddr, Error> {
         listen_addr(self.addr()).map_err(|cause| {
             Error::Setting(format!(
@@ -222,7 +227,7 @@ impl NodeStorage {
         let log = Log::start(self.store.clone(), config.memory().recent_entries())
             .map_err(|cause| data.refused(cause))?;
         let machine = Machine::new(self.store, scratch, log.clone()).map_err(|cause| data.failed(cause))?;
-        let peers = Peers::new(endpoint.clone(), identity.clone());
+        let peers = Peers::new(endpoint.clone(), identity.clone(), config.transport);
         let node = Node::start(self.own, log, machine, peers, data.identity_files()?).await;
         let node = node.map_err(|cause| data.refused(cause))?;
         tokio::spawn(maintenance::run(node.clone(), config.cluster_log_bytes));

@@ -1,14 +1,15 @@
-//! Connections to the other nodes. They leave from this node's own socket.
+//! Connections to the other nodes. They leave from this node's own address.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use popq_certs::Identity;
-use popq_transport::IDLE_TIMEOUT;
+use popq_certs::{Identity, Transport};
+use popq_protocol::frame::FrameError;
+use popq_transport::{Connection, FromNode, IDLE_TIMEOUT, Reader, Route, Writer};
 use prost::Message;
-use quinn::{ClientConfig, Connection, Endpoint, RecvStream, SendStream, crypto::rustls::QuicClientConfig};
-use tokio::{net::lookup_host, sync::watch};
+use quinn::Endpoint;
+use tokio::{net::lookup_host, sync::watch, time::timeout};
 
 use super::formats::{Reply, Request, check_format};
 
@@ -18,25 +19,28 @@ const SILENCE: Duration = Duration::from_secs(2);
 const LONG_SILENCE: Duration = IDLE_TIMEOUT;
 /// A commit is seldom over 20 MiB, but holds all settles that were waiting.
 const MAX_FRAME_BYTES: usize = 1 << 30;
+const COPIED_BYTES: usize = 4096;
 
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// `None` while it is under way.
 type Dial = watch::Receiver<Option<Result<Connection, String>>>;
 
 pub struct Peers {
     endpoint: Endpoint,
     identity: Arc<Identity>,
+    transport: Transport,
     silence: Duration,
     dials: Mutex<HashMap<String, Dial>>,
 }
 
 impl Peers {
-    pub fn new(endpoint: Endpoint, identity: Arc<Identity>) -> Self {
-        Self { endpoint, identity, silence: SILENCE, dials: Mutex::default() }
+    pub fn new(endpoint: Endpoint, identity: Arc<Identity>, transport: Transport) -> Self {
+        Self { endpoint, identity, transport, silence: SILENCE, dials: Mutex::default() }
     }
 
     /// Gives a copy that has connections of its own.
     pub fn another(&self) -> Self {
-        Self::new(self.endpoint.clone(), self.identity.clone())
+        Self::new(self.endpoint.clone(), self.identity.clone(), self.transport)
     }
 
     /// Gives a copy that has connections of its own, which outlast [`LONG_SILENCE`].
@@ -48,11 +52,10 @@ impl Peers {
         read_reply(&mut self.begin(addr, request).await?.1).await
     }
 
-    pub async fn begin(&self, addr: &str, request: &Request) -> io::Result<(SendStream, RecvStream)> {
-        let (mut send, recv) = self.connection(addr).await?.open_bi().await?;
+    pub async fn begin(&self, addr: &str, request: &Request) -> io::Result<(Writer, Reader)> {
+        let (mut send, recv) = self.connection(addr).await?.open().await?;
         // Heartbeats and votes go before entries, and those before snapshots.
-        let _ = send
-            .set_priority(i32::from(request.entries.is_empty()) - 2 * i32::from(request.applied.is_some()));
+        send.set_priority(i32::from(request.entries.is_empty()) - 2 * i32::from(request.applied.is_some()));
         write_frame(&mut send, request.clone().into_parts()).await?;
         Ok((send, recv))
     }
@@ -64,7 +67,7 @@ impl Peers {
             dials.retain(|_, dial| {
                 dial.borrow()
                     .as_ref()
-                    .is_none_or(|dialed| dialed.as_ref().is_ok_and(|open| open.close_reason().is_none()))
+                    .is_none_or(|dialed| dialed.as_ref().is_ok_and(|open| !open.is_closed()))
             });
             dials.entry(addr.to_owned()).or_insert_with(|| self.dial(addr.to_owned())).clone()
         };
@@ -73,50 +76,53 @@ impl Peers {
     }
 
     fn dial(&self, addr: String) -> Dial {
-        let ((done, dial), endpoint, identity, silence) =
-            (watch::channel(None), self.endpoint.clone(), self.identity.clone(), self.silence);
+        let ((done, dial), route) = (watch::channel(None), self.route());
+        let (is_ipv4, silence) = (self.endpoint.local_addr().is_ok_and(|own| own.is_ipv4()), self.silence);
         tokio::spawn(async move {
-            done.send(Some(
-                connect(&endpoint, &identity, &addr, silence).await.map_err(|error| error.to_string()),
-            ))
+            let connect = async {
+                let found = lookup_host(addr).await?.min_by_key(|found| found.is_ipv4() != is_ipv4);
+                let dialed = timeout(silence, route?.dial(found.ok_or("the name has no address")?)).await;
+                Ok(dialed.map_err(|_| "it does not answer")??)
+            };
+            done.send(Some(connect.await.map_err(|error: Failure| error.to_string())))
         });
         dial
     }
-}
 
-async fn connect(
-    endpoint: &Endpoint,
-    identity: &Identity,
-    addr: &str,
-    silence: Duration,
-) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
-    let is_ipv4 = endpoint.local_addr()?.is_ipv4();
-    let addr = lookup_host(addr)
-        .await?
-        .min_by_key(|found| found.is_ipv4() != is_ipv4)
-        .ok_or("the name has no address")?;
-    let mut transport = popq_transport::transport_config(0);
-    transport.max_idle_timeout(silence.try_into().ok()).keep_alive_interval(Some(silence / 8));
-    let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(identity.peer_tls()?)?));
-    config.transport_config(transport.into());
-    Ok(endpoint.connect_with(config, addr, Identity::PEER_NAME)?.await?)
+    /// It is made for each connection, since the node's certificate is renewed.
+    fn route(&self) -> Result<Route, Failure> {
+        let node = FromNode { endpoint: self.endpoint.clone(), silence: self.silence };
+        let route = Route::new(self.transport, self.identity.peer_tls()?, Identity::PEER_NAME, Some(node));
+        Ok(route.ok_or("the nodes' name is not valid")?)
+    }
 }
 
 /// Writes the parts of an encoded message, framed as a client's requests are.
-pub async fn write_frame(send: &mut SendStream, mut parts: Vec<Bytes>) -> io::Result<()> {
-    let length = u32::try_from(parts.iter().map(Bytes::len).sum::<usize>()).map_err(io::Error::other)?;
-    parts.insert(0, Bytes::copy_from_slice(&length.to_be_bytes()));
-    parts.retain(|part| !part.is_empty());
-    Ok(send.write_all_chunks(&mut parts).await?)
+pub async fn write_frame(send: &mut Writer, parts: Vec<Bytes>) -> io::Result<()> {
+    let bytes = parts.iter().map(Bytes::len).sum();
+    if bytes > MAX_FRAME_BYTES {
+        return Err(io::Error::other(FrameError::TooLarge { bytes, limit: MAX_FRAME_BYTES }));
+    }
+    // Small parts are joined, since each write has a cost of its own.
+    let mut joined = (bytes as u32).to_be_bytes().to_vec();
+    for part in parts {
+        if part.len() <= COPIED_BYTES {
+            joined.extend_from_slice(&part);
+        } else {
+            send.write(std::mem::take(&mut joined).into()).await?;
+            send.write(part).await?;
+        }
+    }
+    send.write(joined.into()).await
 }
 
-pub async fn read_frame<T: Message + Default>(recv: &mut RecvStream) -> io::Result<T> {
-    let length = popq_transport::read_length(recv, MAX_FRAME_BYTES).await.map_err(io::Error::other)?;
-    T::decode(popq_transport::read_payload(recv, length, IDLE_TIMEOUT).await.map_err(io::Error::other)?)
+pub async fn read_frame<T: Message + Default>(recv: &mut Reader) -> io::Result<T> {
+    let header = recv.header(MAX_FRAME_BYTES).await.map_err(io::Error::other)?;
+    T::decode(recv.payload(header.length, IDLE_TIMEOUT).await.map_err(io::Error::other)?)
         .map_err(io::Error::other)
 }
 
-pub async fn read_reply(recv: &mut RecvStream) -> io::Result<Reply> {
+pub async fn read_reply(recv: &mut Reader) -> io::Result<Reply> {
     let reply: Reply = read_frame(recv).await?;
     check_format(reply.format).map_err(io::Error::other)?;
     match reply {

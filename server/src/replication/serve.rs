@@ -3,9 +3,8 @@
 use std::{collections::BTreeMap, error::Error, io, sync::Arc, time::Duration};
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
-use popq_transport::CONNECTION_WINDOW_BYTES;
+use popq_transport::{Connection, NODE_STREAMS, Reader, Writer};
 use prost::Message;
-use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::MutexGuard;
 
 use super::{
@@ -19,20 +18,19 @@ use crate::data_dir::FORMAT;
 /// Raft answers a heartbeat only once all earlier entries are synced. After this long it is answered
 /// without Raft, or a slow disk would look like a node that is gone.
 const HEARTBEAT_WITHIN: Duration = Duration::from_millis(40);
+/// A connection gets more only if it passes requests on.
 const STREAMS: u32 = 256;
-/// The most streams on a connection that passes requests on, many of which wait.
-const RELAY_STREAMS: u32 = 16_384;
 
 impl Node {
     /// The connection must have shown a certificate of the cluster's authority.
     pub async fn serve_peer(self: Arc<Self>, connection: Connection) {
-        connection.set_max_concurrent_bi_streams(STREAMS.into());
-        connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
-        while let Ok((mut send, mut recv)) = connection.accept_bi().await {
+        connection.allow_streams(STREAMS);
+        connection.admit();
+        while let Some((mut send, mut recv)) = connection.accept().await {
             let (node, connection) = (self.clone(), connection.clone());
             tokio::spawn(async move {
                 let reply = node.answer(&connection, &send, &mut recv).await;
-                popq_transport::discard(recv);
+                drop(recv);
                 let reply = reply
                     .unwrap_or_else(|error| Reply { error: Some(error.to_string()), ..Default::default() });
                 write_frame(&mut send, vec![Reply { format: Some(FORMAT), ..reply }.encode_to_vec().into()])
@@ -45,7 +43,7 @@ impl Node {
     async fn receive_copy(
         &self,
         lengths: &BTreeMap<String, u64>,
-        recv: &mut RecvStream,
+        recv: &mut Reader,
     ) -> io::Result<(Folder, MutexGuard<'_, ()>)> {
         self.copies.send_replace(());
         let mut later = self.copies.subscribe();
@@ -67,8 +65,8 @@ impl Node {
     async fn answer(
         &self,
         connection: &Connection,
-        send: &SendStream,
-        recv: &mut RecvStream,
+        send: &Writer,
+        recv: &mut Reader,
     ) -> Result<Reply, Box<dyn Error + Send + Sync>> {
         let request: Request = read_frame(recv).await?;
         check_format(request.format)?;
@@ -82,7 +80,7 @@ impl Node {
         Ok(match Kind::try_from(request.kind)? {
             Kind::Status => self.own_status(),
             Kind::Relay => {
-                connection.set_max_concurrent_bi_streams(RELAY_STREAMS.into());
+                connection.allow_streams(NODE_STREAMS);
                 tokio::select! {
                     relayed = self.relay.answer(request.relayed) => Reply { relayed: relayed.ok_or("it cannot answer that")?, ..none },
                     _ = send.stopped() => none,

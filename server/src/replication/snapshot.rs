@@ -10,11 +10,11 @@ use std::{
 
 use popq_engine::rows::StoreError;
 use popq_storage::DiskStore;
-use quinn::{RecvStream, SendStream};
+use popq_transport::{Reader, Writer};
 use tempfile::TempDir;
 use tokio::{
     fs::File,
-    io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
+    io::{AsyncReadExt, AsyncWriteExt, BufWriter},
 };
 
 use super::{
@@ -81,14 +81,14 @@ impl Folder {
         Ok(lengths)
     }
 
-    pub async fn send(
-        &self,
-        names: impl Iterator<Item = &String>,
-        stream: &mut SendStream,
-    ) -> io::Result<()> {
+    pub async fn send(&self, names: impl Iterator<Item = &String>, stream: &mut Writer) -> io::Result<()> {
         for name in names {
-            let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(self.store().join(name)).await?);
-            tokio::io::copy_buf(&mut file, stream).await?;
+            let mut file = File::open(self.store().join(name)).await?;
+            while let mut part = Vec::with_capacity(BUFFER_BYTES)
+                && file.read_buf(&mut part).await? > 0
+            {
+                stream.write(part.into()).await?;
+            }
         }
         Ok(())
     }
@@ -97,7 +97,7 @@ impl Folder {
     pub async fn receive(
         scratch: &Scratch,
         lengths: &BTreeMap<String, u64>,
-        stream: &mut RecvStream,
+        stream: &mut Reader,
     ) -> io::Result<Self> {
         let folder = scratch.folder()?;
         tokio::fs::create_dir(folder.store()).await?;
@@ -107,8 +107,12 @@ impl Folder {
             }
             let mut file =
                 BufWriter::with_capacity(BUFFER_BYTES, File::create_new(folder.store().join(name)).await?);
-            if tokio::io::copy(&mut stream.take(length), &mut file).await? != length {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            let mut left = length;
+            while left > 0 {
+                stream.has_more().await?.then_some(()).ok_or(io::ErrorKind::UnexpectedEof)?;
+                let part = stream.take(left.try_into().unwrap_or(usize::MAX));
+                file.write_all(&part).await?;
+                left -= part.len() as u64;
             }
             file.flush().await?;
             file.get_ref().sync_all().await?;

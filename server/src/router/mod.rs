@@ -2,6 +2,7 @@
 
 mod backup_folder;
 mod backups;
+mod outside;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -14,25 +15,19 @@ use std::{
 
 pub use backup_folder::backups;
 pub use backups::Backups;
+use popq_certs::Transport;
 use popq_engine::{
-    Command, PendingRead, Read, Request, Response, Target,
+    Command, PendingRead, Read, Request, Response,
     rows::{RequestId, StoreError},
 };
 use popq_protocol::{
     REQUEST_ID_BYTES,
-    wire::{self, Code, Refusal, Status, reply::Answer, request::Call},
+    wire::{self, Code, Refusal, Status, reply::Answer, request::Call, settlement::Action},
 };
-use popq_storage::Search;
 pub use sessions::{Served, Session, Sessions};
 use tokio::sync::watch;
 
-use crate::{
-    auth::{Access, Pass},
-    clock::wall_ms,
-    meters::Meters,
-    replication::Node,
-    shard::Shard,
-};
+use crate::{auth::Access, clock::wall_ms, meters::Meters, replication::Node, shard::Shard};
 
 pub struct Router {
     pub shard: Shard,
@@ -48,6 +43,13 @@ pub struct Router {
     pub disk_fault: watch::Sender<Option<String>>,
 }
 
+/// What a valid request needs.
+enum Work {
+    Command { request: Box<Request>, wait: Duration, is_look_up: bool },
+    AckAndPop([Box<Request>; 2]),
+    Outside(Box<Call>),
+}
+
 impl Router {
     /// Whether calls are served here. In a cluster, that is whether this node leads.
     pub fn is_serving(&self) -> bool {
@@ -55,7 +57,7 @@ impl Router {
     }
 
     /// Opens the session of a connection. A token that is unconfirmed is let in, so that its workers start and then wait.
-    pub fn greet(&self, hello: &wire::Hello, peer: SocketAddr) -> Result<Session, Refusal> {
+    pub fn greet(&self, hello: &wire::Hello, peer: SocketAddr, over: Transport) -> Result<Session, Refusal> {
         let standby = self.node.as_ref().filter(|_| !self.is_serving());
         let token = match (standby, self.access.by_secret(&self.access.tokens(), &hello.token)) {
             (None, token) => token?,
@@ -65,39 +67,98 @@ impl Router {
                 return Err(Refusal { leader: node.leader_addr(), ..StoreError::NotLeader.into() });
             }
         };
-        Ok(self.sessions.for_connection(token, &hello.client, peer))
+        Ok(self.sessions.for_connection(token, &hello.client, peer, over))
     }
 
     /// Hands a request to the part that serves it. A pop that waits stops doing so when `impatient` completes.
-    pub async fn call(
+    pub fn call(
         &self,
         session: &Session,
         request: wire::Request,
-        impatient: impl Future,
-    ) -> Result<Served, Refusal> {
-        let (id, call) = open(request)?;
-        let permit = Command::permit(&call);
-        match call {
-            Call::Find(find) => self.search(session, permit?, Search::find(find)?).await,
-            Call::DeepKeys(deep) => self.search(session, permit?, Search::deep_keys(deep)?).await,
-            Call::Backup(backup) => {
-                self.permit(session, permit?).await?;
-                self.backups.serve(backup).await.map(Served::from)
-            }
-            Call::Cluster(cluster) => {
-                // The status is wanted most when nobody leads, and the first token has every right.
-                if !(matches!(cluster.action, Some(wire::cluster::Action::Status(_)))
-                    && session.is_first_token())
-                {
-                    self.permit(session, permit?).await?;
+        impatient: impl Future + Unpin,
+    ) -> impl Future<Output = Result<Served, Refusal>> {
+        // What is large or rare is boxed. The future is copied for each call, and kept for each pop that waits.
+        let work = self.validate(session, request);
+        async move {
+            match work? {
+                Work::Command { request, wait, is_look_up } => {
+                    self.command(session, request, wait, is_look_up, impatient).await
                 }
-                self.node.as_ref().ok_or_else(no_cluster)?.administer(cluster).await.map(Served::from)
+                Work::AckAndPop(requests) => self.ack_and_pop(session, requests).await,
+                Work::Outside(call) => Box::pin(self.outside(session, *call)).await,
             }
-            Call::SignIn(_) => {
-                self.permit(session, permit?).await?;
-                self.dashboard_link(session).map(Served::from)
+        }
+    }
+
+    fn validate(&self, session: &Session, request: wire::Request) -> Result<Work, Refusal> {
+        self.meters.requests.inc();
+        let (id, mut call) = open(request)?;
+        if Command::is_served_outside(&call) {
+            return Ok(Work::Outside(call.into()));
+        }
+        let (acks, is_look_up) = (Command::take_acks(&mut call)?, is_look_up(&call));
+        let wait =
+            if let Call::Pop(pop) = &call { Duration::from_millis(pop.wait_ms) } else { Duration::ZERO };
+        let request = session.request(Command::parse(call, self.shard.rules.max_body_bytes, wall_ms())?, id);
+        Ok(match acks {
+            Some(acks) => Work::AckAndPop([session.request(acks, None), request]),
+            None => Work::Command { request, wait, is_look_up },
+        })
+    }
+
+    /// The two commands reach the engine together, and so share a commit unless that is full.
+    async fn ack_and_pop(&self, session: &Session, requests: [Box<Request>; 2]) -> Result<Served, Refusal> {
+        self.check_fitness()?;
+        let [acked, popped] = self.shard.submit_all(requests).await?;
+        let popped = match popped.response().await {
+            Ok(Response::Read(pending)) => self.read(session, pending.into()).await,
+            Ok(Response::Answer(answer)) => Ok(answer.into()),
+            Ok(_) => Err(unsupported()),
+            Err(refusal) => Err(refusal),
+        };
+        let settled = match acked.response().await {
+            Ok(Response::Answer(Answer::Settled(settled))) => settled,
+            Ok(_) => return Err(unsupported()),
+            Err(refusal) => {
+                if let Ok(Served {
+                    answer: Answer::Popped(wire::Popped { deliveries: Some(leased), .. }),
+                    ..
+                }) = popped
+                {
+                    let action = Some(Action::Release(wire::Release::default()));
+                    let settlements = vec![wire::Settlement { receipts: leased.receipts, action }];
+                    self.settle_for(session, wire::Settle { settlements }).await;
+                }
+                return Err(refusal);
             }
-            call => self.command(session, id, call, impatient).await,
+        };
+        self.count_lost(&settled);
+        let mut served = match popped {
+            Ok(served) => served,
+            // The client repeats the request, and then gets any leases that the pop holds.
+            Err(refusal)
+                if refusal.maybe_applied && matches!(refusal.code(), Code::Unavailable | Code::NotLeader) =>
+            {
+                return Err(refusal);
+            }
+            Err(_) => Answer::Popped(wire::Popped::pop_again()).into(),
+        };
+        if let Answer::Popped(popped) = &mut served.answer {
+            popped.statuses = settled.statuses;
+        }
+        Ok(served)
+    }
+
+    fn count_lost(&self, settled: &wire::Settled) {
+        self.meters
+            .lease_lost
+            .inc_by(settled.statuses().filter(|&status| status == Status::LeaseLost).count() as u64);
+    }
+
+    /// Ends leases that their client will not get. If this fails, they run out.
+    async fn settle_for(&self, session: &Session, settle: wire::Settle) {
+        if let Ok(command) = Command::parse(Call::Settle(settle), 0, 0) {
+            let _ = Box::pin(self.submit(session.request(command, None))).await;
         }
     }
 
@@ -105,21 +166,18 @@ impl Router {
     async fn command(
         &self,
         session: &Session,
-        id: Option<RequestId>,
-        call: Call,
-        impatient: impl Future,
+        mut request: Box<Request>,
+        wait: Duration,
+        is_look_up: bool,
+        impatient: impl Future + Unpin,
     ) -> Result<Served, Refusal> {
-        let wait =
-            if let Call::Pop(pop) = &call { Duration::from_millis(pop.wait_ms) } else { Duration::ZERO };
-        let is_look_up = is_look_up(&call);
-        let command = Command::parse(call, self.shard.rules.max_body_bytes, wall_ms())?;
         // The claim comes first, since a waiter that is dropped sends the engine an event.
         let claim = (!wait.is_zero()).then(|| session.claim_wait()).transpose()?;
         let mut waiter = claim.map(|claim| (self.shard.waiter(), claim));
         let look_up = if is_look_up { Some(session.budget.claim_for_look_up().await) } else { None };
 
-        let response =
-            self.submit(session.request(command, id, waiter.as_ref().map(|(waiter, _)| waiter.id))).await;
+        request.waiter = waiter.as_ref().map(|(waiter, _)| waiter.id);
+        let response = self.submit(request).await;
         if let Some((waiter, _)) = &mut waiter {
             waiter.is_in_line = matches!(response, Ok(Response::Waiting(_)));
             if waiter.is_in_line {
@@ -130,15 +188,14 @@ impl Router {
             }
         }
         match response? {
-            Response::Answer(answer) => Ok(session.hold(self.complete(answer), look_up).await),
+            Response::Answer(answer) if is_look_up => Ok(Box::pin(session.hold(answer, look_up)).await),
+            Response::Answer(answer) => Ok(self.complete(answer).into()),
             Response::Waiting(again) => Ok(Answer::Popped(again).into()),
             Response::Read(pending) => {
                 drop(look_up);
-                self.read(session, pending).await
+                self.read(session, pending.into()).await
             }
-            Response::Permitted(_) => {
-                Err(Refusal::new(Code::Unsupported, "this broker does not know that call"))
-            }
+            Response::Permitted(_) => Err(unsupported()),
         }
     }
 
@@ -150,17 +207,13 @@ impl Router {
                     issued.token.as_ref().map(|token| self.access.secret(Some(token))).unwrap_or_default();
                 issued.http_url = self.http_url.get().cloned();
             }
-            Answer::Settled(settled) => {
-                self.meters
-                    .lease_lost
-                    .inc_by(settled.statuses().filter(|&status| status == Status::LeaseLost).count() as u64);
-            }
+            Answer::Settled(settled) => self.count_lost(settled),
             _ => {}
         }
         answer
     }
 
-    async fn read(&self, session: &Session, pending: PendingRead) -> Result<Served, Refusal> {
+    async fn read(&self, session: &Session, pending: Box<PendingRead>) -> Result<Served, Refusal> {
         let now_ms = wall_ms();
         self.meters.send_to_pop.observe(pending.first_popped_since_ms().map(|ms| now_ms.saturating_sub(ms)));
         let memory = session.budget.claim_reply(pending.frame_bytes(), pending.memory_bytes()).await;
@@ -170,40 +223,21 @@ impl Router {
             .await
             .map_err(|error| Refusal::from(error).maybe_applied())?;
         let Read { answer, rejects } = pending.finish(bodies.as_deref())?;
-        if let Some(Ok(command)) = rejects.map(|rejects| Command::parse(Call::Settle(rejects), 0, now_ms)) {
-            // If this fails the leases run out, and the next pop finds the damage again.
-            let _ = self.submit(session.request(command, None, None)).await;
+        if let Some(rejects) = rejects {
+            self.settle_for(session, rejects).await;
         }
         Ok(Served { answer, memory })
     }
 
-    async fn search(&self, session: &Session, permit: Command, search: Search) -> Result<Served, Refusal> {
-        let look_up = session.budget.claim_for_look_up().await;
-        let answer = self.shard.search(search, self.permit(session, permit).await?).await?;
-        Ok(session.hold(answer, Some(look_up)).await)
+    async fn submit(&self, request: Box<Request>) -> Result<Response, Refusal> {
+        self.check_fitness()?;
+        let [submitted] = self.shard.submit_all([request]).await?;
+        submitted.response().await
     }
 
-    fn dashboard_link(&self, session: &Session) -> Result<Answer, Refusal> {
-        let off = || Refusal::new(Code::Invalid, "this broker serves no dashboard: its `http` is off");
-        let (url, (ticket, expires_at_ms)) = (
-            self.http_url.get().ok_or_else(off)?,
-            self.access.issue(Pass::Ticket, &session.caller.token, wall_ms()),
-        );
-        Ok(Answer::Link(wire::Link { url: format!("{url}/#ticket={ticket}"), expires_at_ms }))
-    }
-
-    /// Has the engine check the caller's rights for a call that is served outside it.
-    async fn permit(&self, session: &Session, permit: Command) -> Result<Option<Target>, Refusal> {
-        let response = self.submit(session.request(permit, None, None)).await?;
-        Ok(if let Response::Permitted(target) = response { target } else { None })
-    }
-
-    async fn submit(&self, request: Request) -> Result<Response, Refusal> {
-        // The engine of a node that is unfit may hang on the disk, and would never say so.
-        if !self.is_fit() {
-            return Err(StoreError::NotLeader.into());
-        }
-        self.shard.submit(request).await
+    /// The engine of a node that is unfit may hang on the disk, and would never say so.
+    fn check_fitness(&self) -> Result<(), Refusal> {
+        self.is_fit().then_some(()).ok_or_else(|| StoreError::NotLeader.into())
     }
 
     fn is_fit(&self) -> bool {
@@ -211,14 +245,16 @@ impl Router {
     }
 }
 
-/// The id is copied, since it would keep the request's whole frame in memory.
-fn open(wire::Request { id, call }: wire::Request) -> Result<(Option<RequestId>, Call), Refusal> {
-    let call = call.ok_or_else(|| Refusal::new(Code::Unsupported, "this broker does not know that call"))?;
+fn open(wire::Request { id, turn, call }: wire::Request) -> Result<(Option<RequestId>, Call), Refusal> {
+    let call = call.ok_or_else(unsupported)?;
     let id = (!id.is_empty()).then(|| id[..].try_into()).transpose();
-    Ok((
-        id.map_err(|_| Refusal::new(Code::Invalid, format!("a request id has {REQUEST_ID_BYTES} bytes")))?,
-        call,
-    ))
+    let id =
+        id.map_err(|_| Refusal::new(Code::Invalid, format!("a request id has {REQUEST_ID_BYTES} bytes")))?;
+    Ok((id.map(|id| RequestId { number: u128::from_be_bytes(id), turn }), call))
+}
+
+fn unsupported() -> Refusal {
+    Refusal::new(Code::Unsupported, "this broker does not know that call")
 }
 
 /// Whether the call's answer may be large, and is built whole before its size is known.
@@ -227,12 +263,5 @@ fn is_look_up(call: &Call) -> bool {
     matches!(
         call,
         Ask(_) | Dead(_) | ListGroups(_) | ListTokens(_) | ListTopics(_) | Show(_) | Stats(_) | Workers(_)
-    )
-}
-
-fn no_cluster() -> Refusal {
-    Refusal::new(
-        Code::Invalid,
-        "this broker is a single node; `popq cluster init --from` makes a cluster of its data",
     )
 }

@@ -3,7 +3,8 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use dashmap::DashMap;
-use popq_engine::{Caller, Command, PassId, Request, WaiterId, rows::RequestId};
+use popq_certs::Transport;
+use popq_engine::{Caller, Command, PassId, Request, rows::RequestId};
 use popq_protocol::{
     limits,
     wire::{Code, Refusal, reply::Answer},
@@ -17,8 +18,8 @@ use crate::{
 
 const MAX_NAME_BYTES: usize = 128;
 
-/// The sessions of connections, counted by client.
-type Connected = DashMap<Arc<str>, usize>;
+/// The sessions of connections, counted by client, and what carries them.
+type Connected = DashMap<Arc<str>, (usize, Transport)>;
 
 pub struct Sessions {
     access: Arc<Access>,
@@ -54,10 +55,16 @@ impl Sessions {
         Self { access, budget: Budget::new(memory), token_budgets: DashMap::new(), connected: Arc::default() }
     }
 
-    pub(super) fn for_connection(&self, token: Token, name: &str, peer: SocketAddr) -> Session {
+    pub(super) fn for_connection(
+        &self,
+        token: Token,
+        name: &str,
+        peer: SocketAddr,
+        over: Transport,
+    ) -> Session {
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         let mut session = self.open(token, &format!("{name}@{peer}"), self.budget.for_another_client());
-        *self.connected.entry(session.caller.client.clone()).or_default() += 1;
+        self.connected.entry(session.caller.client.clone()).or_insert((0, over)).0 += 1;
         (session.caller.makes_topics, session.listed_in) = (true, Some(self.connected.clone()));
         session
     }
@@ -92,8 +99,8 @@ impl Sessions {
         self.connected.contains_key(client)
     }
 
-    pub fn connections(&self) -> usize {
-        self.connected.iter().map(|entry| *entry.value()).sum()
+    pub fn connections(&self, counts: impl Fn(Transport) -> bool) -> usize {
+        self.connected.iter().filter(|entry| counts(entry.1)).map(|entry| entry.0).sum()
     }
 }
 
@@ -103,14 +110,9 @@ impl Session {
         self.caller.token.is_none() && self.caller.pass.is_none()
     }
 
-    pub(super) fn request(
-        &self,
-        command: Command,
-        id: Option<RequestId>,
-        waiter: Option<WaiterId>,
-    ) -> Request {
-        let id = id.map(|id| (u128::from_be_bytes(id) ^ self.id_mask).to_be_bytes());
-        Request { command, id, waiter, caller: self.caller.clone() }
+    pub(super) fn request(&self, command: Command, id: Option<RequestId>) -> Box<Request> {
+        let id = id.map(|id| RequestId { number: id.number ^ self.id_mask, ..id });
+        Box::new(Request { command, id, waiter: None, caller: self.caller.clone() })
     }
 
     pub(super) fn claim_wait(&self) -> Result<Claim, Refusal> {
@@ -137,7 +139,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if let Some(connected) = &self.listed_in {
-            connected.remove_if_mut(&self.caller.client, |_, count| {
+            connected.remove_if_mut(&self.caller.client, |_, (count, _)| {
                 *count -= 1;
                 *count == 0
             });

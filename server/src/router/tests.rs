@@ -74,11 +74,11 @@ async fn a_failed_commit_confirms_nothing_and_its_retry_takes_effect_once() {
             meters,
         };
         let hello = wire::Hello { token: "token".into(), ..Default::default() };
-        let session = broker.greet(&hello, ([127, 0, 0, 1], 1).into()).unwrap();
+        let session = broker.greet(&hello, ([127, 0, 0, 1], 1).into(), Transport::Quic).unwrap();
         let call = |id: u8, call| {
             broker.call(
                 &session,
-                wire::Request { id: vec![id; 16].into(), call: Some(call) },
+                wire::Request { id: vec![id; 16].into(), ..wire::Request::from(call) },
                 pending::<()>(),
             )
         };

@@ -23,10 +23,11 @@ use crate::{clock::wall_ms, meters::Meters};
 
 const RECOVER_EVERY: Duration = Duration::from_secs(1);
 
+pub type Batch = Vec<(Box<Request>, ReplyTo)>;
+
 /// The channel of events has no bound of its own: each command holds an admission.
-#[expect(clippy::large_enum_variant, reason = "most are commands")]
 pub enum Event {
-    Submit(Request, ReplyTo),
+    Submit(Batch),
     StopWaiting(WaiterId),
     Space(Space),
     Committed(Result<(), StoreError>),
@@ -38,7 +39,7 @@ pub enum Event {
 
 pub struct ReplyTo {
     pub reply: oneshot::Sender<Result<Response, Refusal>>,
-    pub _admission: OwnedSemaphorePermit,
+    pub _admission: Option<OwnedSemaphorePermit>,
     pub changes_settings: bool,
 }
 
@@ -126,7 +127,9 @@ impl CommitLoop {
             };
             for event in first.into_iter().chain(events.try_iter()) {
                 match event {
-                    Event::Submit(request, ticket) => pipeline.submit(request, ticket),
+                    Event::Submit(batch) => {
+                        batch.into_iter().for_each(|(request, ticket)| pipeline.submit(*request, ticket))
+                    }
                     Event::StopWaiting(waiter) => pipeline.stop_waiting(waiter),
                     Event::Space(space) => pipeline.set_space(space, clock()),
                     Event::Committed(Ok(())) => pipeline.confirm(clock()),
@@ -159,7 +162,9 @@ impl CommitLoop {
             let until = Instant::now() + pause;
             while let Some(left) = until.checked_duration_since(Instant::now()) {
                 match events.recv_timeout(left) {
-                    Ok(Event::Submit(_, ticket)) => drop(ticket.reply.send(Err(cannot_write(&error)))),
+                    Ok(Event::Submit(batch)) => batch
+                        .into_iter()
+                        .for_each(|(_, ticket)| drop(ticket.reply.send(Err(cannot_write(&error))))),
                     Ok(Event::LeadChanged) => break,
                     Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return None,
                     Ok(Event::StopWaiting(_) | Event::Space(_) | Event::Committed(_))

@@ -1,6 +1,7 @@
 //! One running engine: its two threads, the way to them, and the reads that follow its answers.
 
 mod commit_loop;
+mod inbox;
 mod waiting;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 use commit_loop::{CommitLoop, Event, ReplyTo};
+use inbox::Inbox;
 use popq_engine::{
     ChunkBodies, Request, Response, Rules, Target, Tokens, WaiterId,
     rows::{Committer, Rows, Space, Store, StoreError, chunks::Chunk},
@@ -35,7 +37,7 @@ pub struct Shard {
     pub steps: Arc<Activity>,
     settings_version: Arc<AtomicU64>,
     is_loaded: Arc<AtomicBool>,
-    events: mpsc::Sender<Event>,
+    inbox: Arc<Inbox>,
     admissions: Arc<Semaphore>,
     settle_admissions: Arc<Semaphore>,
     searches: Arc<Semaphore>,
@@ -45,6 +47,9 @@ pub struct Shard {
     /// This is closed when the commit loop has ended.
     running: watch::Receiver<()>,
 }
+
+/// A request that the engine has.
+pub struct Submitted(oneshot::Receiver<Result<Response, Refusal>>);
 
 /// A pop that may wait. Dropping it gives up its place.
 pub struct Waiter<'a> {
@@ -71,7 +76,7 @@ impl Shard {
             steps: Arc::default(),
             settings_version: Arc::default(),
             is_loaded: Arc::default(),
-            events: events.clone(),
+            inbox: Inbox::new(events.clone()).into(),
             admissions: Semaphore::new(MAX_ADMITTED).into(),
             settle_admissions: Semaphore::new(MAX_ADMITTED).into(),
             searches: Semaphore::new(MAX_SEARCHES).into(),
@@ -106,8 +111,8 @@ impl Shard {
 
     /// Gives what to call whenever this node becomes the leader of its cluster, or ceases to be.
     pub fn lead_listener(&self) -> impl Fn() + Send + 'static + use<> {
-        let events = self.events.clone();
-        move || drop(events.send(Event::LeadChanged))
+        let inbox = self.inbox.clone();
+        move || inbox.send(Event::LeadChanged)
     }
 
     /// Whether the engine is loaded. In a cluster, only the leader's is.
@@ -125,15 +130,26 @@ impl Shard {
         self.settings_version.load(SeqCst)
     }
 
-    /// Gives the engine's response, once all that it rests on is durable.
-    pub async fn submit(&self, request: Request) -> Result<Response, Refusal> {
-        let line = if request.command.is_settle() { &self.settle_admissions } else { &self.admissions };
-        let admission = line.clone().acquire_owned().await.map_err(|_| stopping())?;
-        let (reply, response) = oneshot::channel();
-        let ticket =
-            ReplyTo { reply, _admission: admission, changes_settings: request.command.changes_settings() };
-        self.events.send(Event::Submit(request, ticket)).map_err(|_| stopping())?;
-        response.await.map_err(|_| stopping().maybe_applied())?
+    /// Hands requests to the engine together. They are admitted as the first of them is.
+    pub async fn submit_all<const N: usize>(
+        &self,
+        requests: [Box<Request>; N],
+    ) -> Result<[Submitted; N], Refusal> {
+        let line = if requests[0].command.is_settle() { &self.settle_admissions } else { &self.admissions };
+        let mut admission = match line.clone().try_acquire_many_owned(N as u32) {
+            Ok(admission) => admission,
+            Err(_) => Box::pin(line.clone().acquire_many_owned(N as u32)).await.map_err(|_| stopping())?,
+        };
+        let submitted = self.inbox.gather(|batch| {
+            requests.map(|request| {
+                let ((reply, response), changes_settings) =
+                    (oneshot::channel(), request.command.changes_settings());
+                batch.push((request, ReplyTo { reply, _admission: admission.split(1), changes_settings }));
+                Submitted(response)
+            })
+        });
+        self.inbox.hand_over_soon().await;
+        Ok(submitted)
     }
 
     /// A waiter is made before its pop is submitted, so that no wake is missed.
@@ -167,14 +183,14 @@ impl Shard {
     }
 
     pub fn set_space(&self, space: Space) {
-        let _ = self.events.send(Event::Space(space));
+        self.inbox.send(Event::Space(space));
     }
 
     /// Takes no more requests. Those that the shard has are still answered.
     pub fn stop(&self) {
         self.admissions.close();
         self.settle_admissions.close();
-        let _ = self.events.send(Event::Stop);
+        self.inbox.send(Event::Stop);
     }
 
     /// Completes when the commit loop has ended: after [`stop`](Self::stop), or by a bug.
@@ -183,10 +199,17 @@ impl Shard {
     }
 }
 
+impl Submitted {
+    /// Gives the engine's response, once all that it rests on is durable.
+    pub async fn response(self) -> Result<Response, Refusal> {
+        self.0.await.map_err(|_| stopping().maybe_applied())?
+    }
+}
+
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         if self.shard.waiting.remove(self.id) && self.is_in_line {
-            let _ = self.shard.events.send(Event::StopWaiting(self.id));
+            self.shard.inbox.send(Event::StopWaiting(self.id));
         }
     }
 }

@@ -78,3 +78,24 @@ fn a_repeated_ack_is_ok_for_ten_minutes_and_then_its_rows_are_gone() {
     broker.advance(secs(3600));
     assert_eq!((broker.stats().acked, broker.commits), (1, commits));
 }
+
+#[test]
+fn an_id_that_is_used_again_keeps_one_row_and_lets_no_late_repeat_in() {
+    let mut broker = Sim::new();
+    for turn in 1..=100 {
+        let first = broker.request_in_turn(1, turn, send([message("a")]));
+        broker.advance(secs(20));
+        if turn % 7 == 0 {
+            broker.crash(secs(1));
+        }
+        assert_eq!(broker.request_in_turn(1, turn, send([message("a")])), first);
+        let late = broker.request_in_turn(1, turn - 1, send([message("a")]));
+        assert_eq!((late.unwrap_err().code(), broker.store.count(Family::Keys)), (wire::Code::Conflict, 1));
+    }
+    broker.advance(secs(580));
+    broker.request_in_turn(1, 100, send([message("a")])).unwrap();
+    assert_eq!(broker.stats().ready, 100);
+
+    broker.advance(secs(15));
+    assert_eq!([Family::Acks, Family::Keys].map(|family| broker.store.count(family)), [0; 2]);
+}

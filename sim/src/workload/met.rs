@@ -73,5 +73,5 @@ impl World {
 fn a_seed_repeats_and_a_few_meet_every_fault() {
     assert_eq!(World::new(1).run(), World::new(1).run());
     let met: Met = (0..5).flat_map(|seed| World::new(seed).run()).collect();
-    assert_eq!(met.len(), 45, "{met:?}");
+    assert_eq!(met.len(), 46, "{met:?}");
 }

@@ -10,7 +10,7 @@ mod world;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use choices::set_group;
-use popq_engine::rows::{Family, Space};
+use popq_engine::rows::{Family, RequestId, Space};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
 use rand::RngExt;
 pub use world::World;
@@ -24,6 +24,15 @@ use crate::{
 
 const ACTIONS: usize = 3000;
 const SLOWEST_SYNC: Duration = secs(3);
+/// Each second request has one of this many ids, and its number as its turn. The others have ids of their own.
+const REUSED_IDS: u64 = 24;
+
+fn id_of(request: u64) -> RequestId {
+    match request % 2 {
+        0 => RequestId { number: (request / 2 % REUSED_IDS).into(), turn: request },
+        _ => RequestId { number: (REUSED_IDS + request).into(), turn: 0 },
+    }
+}
 
 impl World {
     pub fn run(mut self) -> Met {
@@ -158,7 +167,7 @@ impl World {
             return;
         }
         self.broker.caller.token = tried.token.clone();
-        let ticket = self.broker.submit(tried.call.clone(), Some(u128::from(tried.request).to_be_bytes()));
+        let ticket = self.broker.submit(tried.call.clone(), Some(id_of(tried.request)));
         self.unanswered.insert(ticket, Try { at: self.broker.uptime, ..tried });
         self.broker.step();
     }
@@ -322,7 +331,12 @@ impl World {
 
     fn observe(&mut self, ticket: u64, reply: &super::node::Reply) -> Try {
         let tried = self.unanswered.remove(&ticket).expect("one answer for each call");
-        if !tried.token.as_ref().is_some_and(|token| self.model.is_denied(token, &tried.call, reply)) {
+        if reply.as_ref().is_err_and(|refusal| refusal.message.contains("taken this one's id")) {
+            let has_successor =
+                id_of(tried.request).turn > 0 && tried.request + 2 * REUSED_IDS <= self.requests;
+            assert!(has_successor, "a request is refused as overtaken, though no other has had its id");
+            self.meet("an overtaken request");
+        } else if !tried.token.as_ref().is_some_and(|token| self.model.is_denied(token, &tried.call, reply)) {
             self.model.observe(
                 tried.request,
                 &tried.call,

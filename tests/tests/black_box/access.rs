@@ -124,14 +124,11 @@ async fn a_token_is_not_given_the_answer_to_anothers_request() -> Result<()> {
         wire::{self, reply::Answer, request::Call},
     };
     let (broker, admin) = start().await?;
-    let (path, other) = (broker.dir().join("other.toml"), raw::connect(&broker).await?);
+    let path = broker.dir().join("other.toml");
     admin.create_token("other", Rights::default().send("t")).await?.save_profile(&path)?;
-    raw::exchange(
-        &other,
-        &raw::framed(Call::Hello(wire::Hello { token: Profile::load(&path)?.token, ..Default::default() })),
-    )
-    .await?;
-    let with_same_id = |call| frame::encode(&wire::Request { id: vec![7; 16].into(), call: Some(call) });
+    let other = raw::session_of(&broker, &path).await?;
+    let with_same_id =
+        |call| frame::encode(None, &wire::Request { id: vec![7; 16].into(), turn: 0, call: Some(call) });
 
     let rights = Some(wire::Rights { admin: true, ..Default::default() });
     raw::exchange(

@@ -10,21 +10,22 @@ use popq_tests::eventually;
 use super::{raw::*, *};
 
 const MIB: usize = 1 << 20;
+const LARGEST_PREFIX: &[u8] = &(16u32 << 20).to_be_bytes();
 
 #[tokio::test]
 async fn uploads_that_stall_give_their_memory_back() -> Result<()> {
     let (broker, mut stalled) = (Broker::start(POPQ)?, Vec::new());
     for _ in 0..4 {
         let connection = session(&broker).await?;
-        let (mut send, recv) = connection.open_bi().await?;
-        send.write_all(&(16u32 << 20).to_be_bytes()).await?;
+        let (mut send, recv) = connection.open().await?;
+        send.write(LARGEST_PREFIX[..].into()).await?;
         exchange(&connection, &framed(Call::ListTopics(Default::default()))).await?;
-        stalled.push((send, recv));
+        stalled.push((send, recv, connection));
     }
 
     let client = broker.client_builder().call_timeout(ms(50_000)).connect().await?;
     client.send("t", vec![0; MIB]).await?;
-    assert!(stalled[0].1.read_to_end(4096).await?.ends_with(b"did not arrive in time"));
+    assert_refused(&reply(&mut stalled[0].1).await?.1, Code::Unavailable, "did not arrive in time");
     Ok(())
 }
 
@@ -36,10 +37,16 @@ async fn a_client_that_never_reads_holds_up_no_other() -> Result<()> {
     let (body, deaf, mut unread) =
         (popq_client::Message::new(vec![0; 4 * MIB]), session(&broker).await?, Vec::new());
     let sent = client.send_batch("t", [body.clone(), body.delay(LONG)]).await?;
-    for sent in sent.iter().cycle().take(4000) {
-        let (mut send, recv) = deaf.open_bi().await?;
-        send.write_all(&framed(Call::Show(wire::Show { id: sent.id.to_wire() }))).await?;
-        unread.push((send, recv));
+    let (mut shared, _unread) = deaf.open().await?;
+    for (number, sent) in (0..4000).zip(sent.iter().cycle()) {
+        let show = Call::Show(wire::Show { id: sent.id.to_wire() });
+        shared.write(tagged(number, show.clone())).await?;
+        // TCP allows no more streams.
+        if transport() == Transport::Quic || number < 60 {
+            let (mut send, recv) = deaf.open().await?;
+            send.write(framed(show)).await?;
+            unread.push((send, recv));
+        }
     }
 
     let patient = broker.client_builder().call_timeout(ms(60_000)).connect().await?;
@@ -82,8 +89,8 @@ async fn large_sends_that_are_turned_away_do_not_take_each_others_room() -> Resu
     let broker = Broker::with_settings(POPQ, "memory = '128MiB'")?;
     let (client, holder) =
         (broker.client_builder().call_timeout(LONG).connect().await?, session(&broker).await?);
-    let (mut stalled, _recv) = holder.open_bi().await?;
-    stalled.write_all(&(16u32 << 20).to_be_bytes()).await?;
+    let (mut stalled, _recv) = holder.open().await?;
+    stalled.write(LARGEST_PREFIX[..].into()).await?;
     exchange(&holder, &framed(Call::ListTopics(Default::default()))).await?;
 
     try_join_all((9..13).map(|count| client.send_batch("t", vec![vec![0; MIB]; count]))).await?;
@@ -94,15 +101,25 @@ async fn large_sends_that_are_turned_away_do_not_take_each_others_room() -> Resu
 async fn a_pop_past_those_that_may_wait_is_refused_and_other_calls_go_on() -> Result<()> {
     let broker = Broker::start(POPQ)?;
     let connection = session(&broker).await?;
-    let pop =
-        framed(Call::Pop(wire::Pop { topic: "t".into(), max: 1, wait_ms: 300_000, ..Default::default() }));
+    let (mut writer, mut reader) = connection.open().await?;
+    for tag in 0..=limits::MAX_WAITING_POPS as u32 {
+        writer.write(tagged(tag, waiting_pop())).await?;
+    }
+    assert_refused(&reply(&mut reader).await?.1, Code::Limit, "4096 pops wait");
+    writer.write(tagged(u32::MAX, Call::ListTopics(Default::default()))).await?;
+    assert!(matches!(reply(&mut reader).await?, (Some(u32::MAX), Answer::Topics(_))));
 
-    let pops = (0..=limits::MAX_WAITING_POPS).map(|_| {
-        let (connection, pop) = (connection.clone(), pop.clone());
-        tokio::spawn(async move { exchange(&connection, &pop).await })
+    // Each on a stream of its own, they are bounded over TCP by the streams.
+    let connection = session(&broker).await?;
+    let (count, code, cause) = match transport() {
+        Transport::Tcp => (60, Code::Unavailable, "no room to spare for a wait"),
+        _ => (limits::MAX_WAITING_POPS + 1, Code::Limit, "4096 pops wait"),
+    };
+    let pops = (0..count).map(|_| {
+        let connection = connection.clone();
+        tokio::spawn(async move { exchange(&connection, &framed(waiting_pop())).await })
     });
-    let Answer::Refusal(refusal) = select_all(pops).await.0?? else { panic!() };
-    assert!(refusal.code() == Code::Limit && refusal.message.contains("4096 pops wait"), "{refusal}");
+    assert_refused(&select_all(pops).await.0??, code, cause);
     assert!(matches!(
         exchange(&connection, &framed(Call::ListTopics(Default::default()))).await?,
         Answer::Topics(_)
@@ -114,9 +131,20 @@ async fn a_pop_past_those_that_may_wait_is_refused_and_other_calls_go_on() -> Re
 async fn a_connection_without_a_token_gets_little_and_one_past_the_limit_nothing() -> Result<()> {
     let broker = Broker::with_settings(POPQ, "max_connections_per_address = 1")?;
     let stranger = connect(&broker).await?;
-    let (mut send, _recv) = stranger.open_bi().await?;
-    assert!(send.write(&[0; 100_000]).await? <= 8192);
-    assert!(futures_util::FutureExt::now_or_never(stranger.open_bi()).is_none());
+    let (mut streams, mut taken) = (Vec::new(), 0);
+    while let Ok(Ok(stream)) = tokio::time::timeout(ms(100), stranger.open()).await
+        && streams.len() < 8
+    {
+        streams.push(stream);
+    }
+    // The broker takes the first stream for the greeting, and so reads none of the last's.
+    let (last, _) = streams.last_mut().unwrap();
+    let mut bytes = popq_client::Bytes::from(vec![0; MIB]);
+    while !bytes.is_empty() && last.write_some(&mut bytes).await.is_ok() {
+        taken = MIB - bytes.len();
+    }
+    let (most_streams, most_bytes) = if transport() == Transport::Tcp { (8, 65_535) } else { (1, 8192) };
+    assert!(streams.len() <= most_streams && taken <= most_bytes, "{} streams, {taken} bytes", streams.len());
     stranger.closed().await;
 
     let client = broker.client().await?;

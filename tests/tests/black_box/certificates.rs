@@ -36,6 +36,23 @@ fn settings(dir: &Path, name: &str) -> String {
     format!("tls_cert = {chain:?}\ntls_key = {key:?}\ntls_ca = {ca:?}\ntls_name = {name:?}")
 }
 
+/// The certificate that the broker shows over QUIC, and the one over TCP.
+async fn shown(broker: &Broker) -> Result<[Vec<u8>; 2]> {
+    use popq_transport::quic;
+    use quinn::{crypto::rustls::QuicClientConfig, rustls};
+    let profile = popq_certs::Profile::load(&broker.profile())?;
+    let tls = std::sync::Arc::new(popq_certs::client_tls(&profile.ca)?);
+    let config = quinn::ClientConfig::new(std::sync::Arc::new(QuicClientConfig::try_from(tls.clone())?));
+    let endpoint = quic::endpoint(quic::bind("127.0.0.1:0".parse()?)?, Default::default(), None)?;
+    let over_quic = endpoint.connect_with(config, broker.addr.parse()?, &profile.server_name)?.await?;
+    let chain =
+        over_quic.peer_identity().unwrap().downcast::<Vec<rustls::pki_types::CertificateDer>>().unwrap();
+
+    let mut over_tcp = rustls::ClientConnection::new(tls, profile.server_name.try_into()?)?;
+    over_tcp.complete_io(&mut std::net::TcpStream::connect(&broker.addr)?)?;
+    Ok([chain[0].to_vec(), over_tcp.peer_certificates().unwrap()[0].to_vec()])
+}
+
 #[tokio::test]
 async fn it_is_served_if_a_client_would_trust_it_and_replaced_while_the_broker_runs() -> Result<()> {
     let dir = tempfile::tempdir()?;
@@ -46,9 +63,7 @@ async fn it_is_served_if_a_client_would_trust_it_and_replaced_while_the_broker_r
 
     let renewed = issue(SystemTime::now() + HOUR)?;
     eventually("the new certificate is shown", async || {
-        let shown = raw::connect(&broker).await?.peer_identity().unwrap();
-        let chain = shown.downcast::<Vec<quinn::rustls::pki_types::CertificateDer>>().unwrap();
-        Ok((*chain[0] == renewed).then_some(()))
+        Ok((shown(&broker).await? == [renewed.clone(), renewed.clone()]).then_some(()))
     })
     .await?;
 

@@ -147,7 +147,7 @@ async fn a_leader_that_wakes_deposed_says_nothing_from_memory() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leader_that_reaches_one_of_four_does_not_keep_a_majority_from_electing() -> Result<()> {
-    let cluster = Cluster::start_nodes(5, POPQ, "", true, None).await?;
+    let cluster = Cluster::start_nodes(5, POPQ, "", Some(transport()), None).await?;
     let (old, client) = (cluster.leader().await?, cluster.client_builder().connect().await?);
     client.send("t", "before").await?;
     // The old leader is 0. It reaches only 1, whose vote 2 and 3 need. Nobody reaches 4.
@@ -347,19 +347,24 @@ async fn only_a_certificate_of_the_cluster_makes_a_node() -> Result<()> {
     none.client_auth_cert_resolver =
         popq_certs::client_tls(&popq_certs::Profile::load(&cluster.profile())?.ca)?.client_auth_cert_resolver;
 
+    // Status requests for node 1: as a node of format 1 makes it, and as one of cluster 0 does.
+    let requests = [
+        (&[0, 0, 0, 2, 8, 1][..], "a node of format 2 and one of format 1 cannot work together"),
+        (&[0, 0, 0, 4, 8, 1, 104, 2], "this node is of another cluster"),
+    ];
     for (tls, is_node) in [(own, true), (foreign, false), (none, false)] {
-        let ask = async {
-            let (mut send, mut recv) =
-                raw::connect_with(tls, &cluster.nodes[0].addr, popq_certs::Identity::PEER_NAME)
-                    .await?
-                    .open_bi()
-                    .await?;
-            // A status request for node 1, as a node of format 1 makes it.
-            send.write_all(&[0, 0, 0, 2, 8, 1]).await?;
-            anyhow::Ok(String::from_utf8_lossy(&recv.read_to_end(4096).await?).into_owned())
-        };
-        let refusal = "a node of format 2 and one of format 1 cannot work together";
-        assert_eq!(ask.await.is_ok_and(|reply| reply.contains(refusal)), is_node);
+        for (request, refusal) in requests {
+            let ask = async {
+                let connection =
+                    raw::connect_with(tls.clone(), &cluster.nodes[0].addr, popq_certs::Identity::PEER_NAME)
+                        .await?;
+                let (mut writer, mut reader) = connection.open().await?;
+                writer.write(request.into()).await?;
+                let length = reader.header(4096).await?.length;
+                anyhow::Ok(String::from_utf8_lossy(&reader.payload(length, LONG).await?).into_owned())
+            };
+            assert_eq!(ask.await.is_ok_and(|reply| reply.contains(refusal)), is_node);
+        }
     }
     Ok(())
 }

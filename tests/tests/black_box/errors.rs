@@ -16,9 +16,14 @@ fn stats_with(broker: &Broker, change: impl FnOnce(&mut Profile)) -> Result<Ran>
 fn a_broker_that_is_not_there() -> Result<()> {
     let mut broker = Broker::start(POPQ)?;
     broker.stop()?;
-    let help = "is `popq serve` running, and is UDP open on that port?";
+    let help = "is `popq serve` running, and is that port open?";
+    let cause = match (transport(), cfg!(target_os = "linux")) {
+        (Transport::Tcp, true) => "Connection refused (os error 111)",
+        (Transport::Tcp, false) => "Connection refused (os error 61)",
+        _ => "no answer in 300ms",
+    };
     let error = format!(
-        "error: cannot reach the broker at {} (no answer in 300ms); the call had no effect\n  {help}\n",
+        "error: cannot reach the broker at {} ({cause}); the call had no effect\n  {help}\n",
         broker.addr
     );
     popq(&broker, "send t a --call-timeout 300ms").fails(1, &error);

@@ -25,12 +25,14 @@ mod migration;
 mod power;
 mod raw;
 mod retries;
+mod riding;
 mod search;
 mod settings;
 mod structure;
 mod terminal;
 mod timers;
 mod transactions;
+mod transport;
 mod wire;
 mod work;
 mod worker;
@@ -42,8 +44,8 @@ use std::{
 };
 
 use anyhow::Result;
-use popq_client::{Client, Delivery, ErrorKind, GroupSettings, Settled, TopicSettings};
-use popq_tests::Broker;
+use popq_client::{Client, Delivery, ErrorKind, GroupSettings, Settled, TopicSettings, Transport};
+use popq_tests::{Broker, random_bodies, transport};
 use serde_json::{Value, json};
 
 const POPQ: &str = env!("CARGO_BIN_EXE_popq-under-test");
@@ -80,15 +82,6 @@ async fn drain(client: &Client, topic: &str) -> Result<Vec<popq_client::Bytes>> 
         bodies.extend(batch.iter().map(|delivery| delivery.message().body().clone()));
     }
     Ok(bodies)
-}
-
-fn random_bodies(count: usize, size: usize) -> Vec<Vec<u8>> {
-    let body = |_| {
-        let mut body = vec![0; size];
-        rand::fill(&mut body[..]);
-        body
-    };
-    (0..count).map(body).collect()
 }
 
 /// Waits until the file, which another process writes, holds `text`.

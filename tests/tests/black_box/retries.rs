@@ -85,3 +85,19 @@ async fn a_lease_survives_a_broker_that_is_frozen_past_its_deadline() -> Result<
     assert_eq!(held[0].ack().await?, Settled::Ok);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_call_that_is_kept_and_not_polled_holds_up_no_other_through_a_restart() -> Result<()> {
+    let (mut broker, client) = start().await?;
+    let consumer = client.consumer("t");
+    let mut kept = std::pin::pin!(consumer.pop(1, LONG));
+    assert!(tokio::time::timeout(ms(100), &mut kept).await.is_err());
+    broker.stop()?;
+    // It is left while it dials.
+    assert!(tokio::time::timeout(ms(500), &mut kept).await.is_err());
+    broker.restart()?;
+
+    let sent = client.send("t", "a").await?;
+    assert_eq!(kept.await?[0].id(), sent.id);
+    Ok(())
+}

@@ -371,3 +371,15 @@ async fn a_worker_keeps_a_pop_in_memory_only_until_its_last_job_is_settled() -> 
     go_on.notify_one();
     eventually("the pop is freed", async || Ok(body.is_unique().then_some(()))).await
 }
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+async fn all_workers_of_a_process_share_one_thread() -> Result<()> {
+    let (broker, client) = start().await?;
+    let _workers: tokio::task::JoinSet<_> = (0..20).map(|_| worker(&client).run(async |_| Ok(()))).collect();
+    broker.stats_when("t", |stats| stats.waiting == 20).await?;
+    let names = std::fs::read_dir("/proc/self/task")?.flatten();
+    let names = names.filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok());
+    assert_eq!(names.filter(|name| name.starts_with("popq-worker")).count(), 1);
+    Ok(())
+}

@@ -101,8 +101,10 @@ impl Calls {
     ) -> Result<T, Refusal> {
         // Waiting for memory while it held some could be for ever.
         self.memory = None;
-        let served =
-            self.router.call(&self.session, wire::Request { id, call: Some(call) }, impatient).await?;
+        let served = self
+            .router
+            .call(&self.session, wire::Request { id, ..call.into() }, std::pin::pin!(impatient))
+            .await?;
         self.memory = served.memory;
         T::of(served.answer)
             .ok_or_else(|| Refusal::new(Code::Storage, "the engine gave another kind of answer"))

@@ -1,14 +1,11 @@
 //! The TCP socket, and how many connections it lets in.
 
 use std::{
-    io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
-    time::Duration,
 };
 
 use popq_certs::Identity;
-use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::TcpListener,
     task::{AbortHandle, JoinSet},
@@ -17,16 +14,13 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connection;
 use crate::{
-    admission::{Gate, Limit},
+    admission::{Files, Gate, Limit},
     config::{Config, Http},
     error::Error,
-    listen::reachable,
+    listen::{bind_tcp, reachable},
 };
 
 const USUAL: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7374);
-/// Connections must not take the file descriptors that the stores may need.
-const STORE_FILES: u64 = 1200;
-const LEAST_CONNECTIONS: u64 = 64;
 
 pub struct Listener {
     socket: TcpListener,
@@ -41,10 +35,12 @@ pub struct Listening {
 }
 
 impl Listener {
-    /// `node` is the UDP address of a node of a cluster, of which one machine may run several.
+    /// `node` is the address of a node of a cluster, of which one machine may run several. `members` has the
+    /// addresses of them all.
     pub fn bind(
         config: &Config,
         node: Option<SocketAddr>,
+        members: &[String],
         identity: &Identity,
     ) -> Result<Option<Self>, Error> {
         let wanted = match (config.http, node) {
@@ -56,10 +52,16 @@ impl Listener {
                 node.port().wrapping_add(1),
             ),
         };
-        let socket = match bind(wanted) {
+        let is_a_members =
+            |addr: &String| [wanted.to_string(), format!("localhost:{}", wanted.port())].contains(addr);
+        let socket = match config.http == Http::Usual && members.iter().any(is_a_members) {
+            true => Err(std::io::Error::other("that is the port of another node")),
+            false => bind_tcp(wanted),
+        };
+        let socket = match socket {
             Err(cause) if config.http == Http::Usual => {
                 tracing::warn!("HTTP is on another port than {wanted}: {cause}");
-                bind(SocketAddr::new(wanted.ip(), 0))
+                bind_tcp(SocketAddr::new(wanted.ip(), 0))
             }
             socket => socket,
         };
@@ -84,41 +86,24 @@ impl Listener {
         }
     }
 
-    pub fn serve(self, routes: axum::Router, config: &Config) -> Listening {
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let all = files.saturating_sub(STORE_FILES).max(LEAST_CONNECTIONS).min(config.max_connections as u64)
-            as usize;
-        let gate = Gate::new(Limit { each: config.max_connections_per_address, all });
-        Listening { addr: self.addr, task: tokio::spawn(self.accept(routes, gate)).abort_handle() }
+    pub fn serve(self, routes: axum::Router, files: Files, config: &Config) -> Listening {
+        let gate = Gate::new(Limit { each: config.max_connections_per_address, all: config.max_connections });
+        Listening { addr: self.addr, task: tokio::spawn(self.accept(routes, files, gate)).abort_handle() }
     }
 
-    async fn accept(self, routes: axum::Router, gate: Gate) {
+    async fn accept(self, routes: axum::Router, files: Files, gate: Gate) {
         let mut connections = JoinSet::new();
         loop {
-            let accepted = self.socket.accept().await;
+            let (stream, peer, file) = files.accept(&self.socket, 0).await;
             while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((stream, peer)) => {
-                    let Some(place) = gate.admit_client(peer.ip()) else { continue };
-                    let serving = connection::serve(stream, peer.ip(), self.tls.clone(), routes.clone());
-                    connections.spawn(async move {
-                        serving.await;
-                        drop(place);
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept an HTTP connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
+            let Some(place) = gate.admit_client(peer.ip()) else { continue };
+            let serving = connection::serve(stream, peer.ip(), self.tls.clone(), routes.clone());
+            connections.spawn(async move {
+                serving.await;
+                drop((place, file));
+            });
         }
     }
-}
-
-fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
-    let socket = std::net::TcpListener::bind(addr)?;
-    socket.set_nonblocking(true)?;
-    TcpListener::from_std(socket)
 }
 
 impl Drop for Listening {

@@ -126,6 +126,7 @@ pub struct BrokerState {
     pub is_disk_failing: bool,
     pub certificate_expiry_seconds: Option<u64>,
     pub connections: u64,
+    pub tcp_connections: u64,
     pub meters: Meters,
     pub sync_times: Histogram,
     /// A broker that serves says whether it has got the counts of all groups.
@@ -150,7 +151,8 @@ impl Collector for BrokerState {
             "When the certificate that clients are shown expires.",
             expiry,
         )?;
-        single(to, "popq_connections", "QUIC connections of clients.", self.connections)?;
+        single(to, "popq_connections", "Connections of clients, over QUIC and TCP.", self.connections)?;
+        single(to, "popq_tcp_connections", "Those that are over TCP.", self.tcp_connections)?;
         for (name, help, histogram) in [
             (
                 "popq_commit_seconds",
@@ -171,6 +173,12 @@ impl Collector for BrokerState {
             "popq_lease_lost_total",
             "Settles and extends that were answered lease_lost.",
             meters.lease_lost.get(),
+        )?;
+        single(
+            to,
+            "popq_requests_total",
+            "Requests of all front ends, but for pings.",
+            meters.requests.get(),
         )?;
         let help = "Tries that failed to measure the disk, to sync the store or to reclaim space.";
         single(to, "popq_chore_failures_total", help, meters.failed_chores.get())?;

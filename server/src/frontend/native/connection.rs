@@ -1,43 +1,32 @@
-//! One client's connection.
+//! One connection: its greeting, and how many streams it may have.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
+use popq_certs::Transport;
 use popq_protocol::{
-    REVISION,
-    frame::{self, FrameError},
+    REVISION, frame,
     wire::{self, Code, Refusal, reply::Answer, request::Call},
 };
-use popq_transport::{CONNECTION_WINDOW_BYTES, IDLE_TIMEOUT, LEAST_BYTES_PER_SECOND, SMALL_FRAME_BYTES};
-use quinn::{Connecting, Connection, RecvStream, SendStream};
-use tokio::{sync::SemaphorePermit, time::timeout};
+use popq_transport::{CLIENT_STREAMS, Connection};
+use tokio::time::timeout;
 
 use super::{
-    intake::{self, Intake, Untaken},
-    shared::{MAX_HELLO_BYTES, STALL, Shared},
+    intake,
+    shared::{MAX_HELLO_BYTES, Shared},
+    stream::{self, Client},
 };
 use crate::{
-    admission::Slot,
+    admission::{Claim, Slot},
     replication::Node,
-    router::{Served, Session},
+    router::Session,
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
-/// Each allowed stream costs memory, so a connection starts with few and gets more while it uses them.
-const FIRST_STREAMS: u32 = 64;
 const MAX_STREAMS: u32 = 8192;
-/// A pop may wait only if this many streams stay free, for settles and pings.
+/// A pop that has a stream to itself may wait only if this many stay free, for settles and pings.
 const UNWAITING_STREAMS: u32 = 16;
-/// The pings of all idle clients come about this far apart.
-const PING_SPACING: Duration = Duration::from_millis(20);
 /// Lets a client that has revoked its own token hear that it has.
 const LAST_ANSWERS: Duration = Duration::from_millis(100);
-
-struct Client {
-    shared: Arc<Shared>,
-    connection: Connection,
-    session: Session,
-    intake: Intake,
-}
 
 #[expect(clippy::large_enum_variant, reason = "most are clients")]
 enum Greeted {
@@ -45,181 +34,122 @@ enum Greeted {
     Node(Arc<Node>),
 }
 
-pub async fn serve(connecting: Connecting, stranger: Slot, shared: Arc<Shared>) {
-    let peer = connecting.remote_address();
-    let greeted = timeout(HELLO_TIMEOUT, greet(connecting, &shared)).await;
-    drop(stranger);
-    let (connection, session, _place) = match greeted {
-        Ok(Ok((connection, Greeted::Client(session, place)))) => (connection, session, place),
-        Ok(Ok((connection, Greeted::Node(node)))) => return node.serve_peer(connection).await,
-        Ok(Err(error)) => return tracing::debug!(%peer, error = ?error.to_string(), "no session"),
-        Err(_) => return tracing::debug!(%peer, "no token in time"),
+/// Closes the connection however its task ends, and whichever streams still refer to it.
+struct Closing(Connection);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.close("");
+    }
+}
+
+pub async fn serve(
+    handshake: impl Future<Output = io::Result<Connection>>,
+    peer: SocketAddr,
+    stranger: Slot,
+    shared: Arc<Shared>,
+) {
+    let greeting = async {
+        let connection = Closing(handshake.await?);
+        greet(&connection.0, &shared).await.map(|greeted| (connection, greeted))
     };
-    let client = Arc::new(Client { shared, connection, session, intake: Intake::default() });
+    let greeted = Box::pin(timeout(HELLO_TIMEOUT, greeting)).await;
+    drop(stranger);
+    match greeted {
+        Ok(Ok((connection, Greeted::Client(session, _place)))) => {
+            serve_streams(Client::new(shared, connection.0.clone(), session).into()).await
+        }
+        Ok(Ok((connection, Greeted::Node(node)))) => node.serve_peer(connection.0.clone()).await,
+        Ok(Err(error)) => tracing::debug!(%peer, error = ?error.to_string(), "no session"),
+        Err(_) => tracing::debug!(%peer, "no token in time"),
+    }
+}
+
+async fn serve_streams(client: Arc<Client>) {
     let (mut revoked, mut extra_streams) =
         (pin!(client.shared.router.access.revoked(&client.session.caller)), Vec::new());
     loop {
         let accepted = tokio::select! {
             biased;
             () = &mut revoked => break,
-            accepted = client.connection.accept_bi() => accepted,
+            accepted = client.connection.accept() => accepted,
         };
-        let Ok((send, recv)) = accepted else { return };
-        let spare = client.fit_streams(Arc::strong_count(&client) as u32, &mut extra_streams);
-        tokio::spawn(client.clone().serve_stream(send, recv, spare >= UNWAITING_STREAMS));
+        let Some((writer, reader)) = accepted else { return };
+        let spare = fit_streams(&client, Arc::strong_count(&client) as u32, &mut extra_streams);
+        tokio::spawn(stream::serve(client.clone(), writer, reader, spare >= UNWAITING_STREAMS));
     }
     tokio::time::sleep(LAST_ANSWERS).await;
-    client.connection.close(0u8.into(), b"the token is revoked");
+    client.connection.close("the token is revoked");
 }
 
-/// Finishes the handshake and checks the token in the first request. A node shows a certificate instead.
-async fn greet(
-    connecting: Connecting,
-    shared: &Shared,
-) -> Result<(Connection, Greeted), Box<dyn std::error::Error + Send + Sync>> {
-    let connection = connecting.await?;
-    if let Some(node) = shared.router.node.clone().filter(|_| connection.peer_identity().is_some()) {
-        return Ok((connection, Greeted::Node(node)));
+/// Each stream that QUIC allows costs memory, so a connection starts with few and gets more while it uses them.
+/// Each of `extra` doubles the limit. Says how many streams are spare.
+fn fit_streams(client: &Client, in_use: u32, extra: &mut Vec<Claim>) -> u32 {
+    let allowed = CLIENT_STREAMS << extra.len();
+    if in_use > allowed / 2 && allowed < MAX_STREAMS && client.connection.transport() == Transport::Quic {
+        extra.extend(client.session.budget.calls.try_claim(allowed as usize));
+    } else if in_use < allowed / 8 {
+        extra.pop();
     }
-    let (mut send, mut recv) = connection.accept_bi().await?;
-    let session = match intake::read_first(&mut recv, MAX_HELLO_BYTES).await.map(|request| request.call) {
-        Ok(Some(Call::Hello(hello))) => shared.router.greet(&hello, connection.remote_address()),
-        Ok(_) => Err(Refusal::new(
-            Code::Unauthenticated,
-            "a connection's first request must be a Hello with a token",
-        )),
-        Err(refusal) => Err(refusal),
-    };
-    let full = || {
-        Refusal::new(
-            Code::Unavailable,
-            "it has as many connections as max_connections or max_connections_per_address allows",
-        )
-    };
-    match session.and_then(|session| {
-        Ok((session, shared.gate.admit_client(connection.remote_address().ip()).ok_or_else(full)?))
-    }) {
-        Ok((session, place)) => {
-            connection.set_max_concurrent_bi_streams(FIRST_STREAMS.into());
-            connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
-            let max_body_bytes = shared.router.shard.rules.max_body_bytes as u64;
-            let welcome = wire::Welcome {
+    if CLIENT_STREAMS << extra.len() != allowed {
+        client.connection.allow_streams(CLIENT_STREAMS << extra.len());
+    }
+    (CLIENT_STREAMS << extra.len()).saturating_sub(in_use)
+}
+
+/// Checks the token in the first request. A node shows a certificate instead.
+async fn greet(connection: &Connection, shared: &Shared) -> io::Result<Greeted> {
+    if let Some(node) = shared.router.node.clone().filter(|_| connection.is_from_node()) {
+        return Ok(Greeted::Node(node));
+    }
+    let (mut writer, mut reader) = connection.accept().await.ok_or(io::ErrorKind::ConnectionAborted)?;
+    let greeted = intake::read_first(&mut reader, MAX_HELLO_BYTES)
+        .await
+        .and_then(|request| admit(request, connection, shared));
+    drop(reader);
+    let answer = match &greeted {
+        Ok(_) => {
+            connection.admit();
+            connection.allow_streams(CLIENT_STREAMS);
+            Answer::Welcome(wire::Welcome {
                 revision: REVISION,
-                max_body_bytes,
-                ping_after_ms: ping_after_ms(shared),
+                max_body_bytes: shared.router.shard.rules.max_body_bytes as u64,
+                ping_after_ms: shared.ping_after_ms(),
                 nodes: shared.router.node.iter().flat_map(|node| node.addrs()).collect(),
-            };
-            reply(&connection, &mut send, Ok(Answer::Welcome(welcome).into())).await;
-            Ok((connection, Greeted::Client(session, place)))
+            })
         }
         Err(refusal) => {
             if refusal.code() != Code::NotLeader {
-                tracing::warn!(peer = %connection.remote_address(), "refused a connection: {refusal}");
+                tracing::warn!(peer = %connection.peer(), "refused a connection: {refusal}");
             }
-            reply(&connection, &mut send, Err(refusal.clone())).await;
-            // Closing at once would discard the reply.
-            let _ = send.stopped().await;
-            Err(refusal.into())
+            Answer::Refusal(refusal.clone())
         }
-    }
-}
-
-impl Client {
-    /// Each of `extra` doubles the limit. Says how many streams are spare.
-    fn fit_streams<'a>(&'a self, in_use: u32, extra: &mut Vec<SemaphorePermit<'a>>) -> u32 {
-        let allowed = FIRST_STREAMS << extra.len();
-        if in_use > allowed / 2 && allowed < MAX_STREAMS {
-            extra.extend(self.shared.extra_streams.try_acquire_many(allowed));
-        } else if in_use < allowed / 8 {
-            extra.pop();
-        }
-        if FIRST_STREAMS << extra.len() != allowed {
-            self.connection.set_max_concurrent_bi_streams((FIRST_STREAMS << extra.len()).into());
-        }
-        (FIRST_STREAMS << extra.len()).saturating_sub(in_use)
-    }
-
-    /// Whatever goes wrong here ends this stream and nothing else.
-    async fn serve_stream(self: Arc<Self>, mut send: SendStream, mut recv: RecvStream, may_wait: bool) {
-        let served = match self.intake.read(&mut recv, &self.session.budget).await {
-            Ok((wire::Request { call: Some(Call::Pop(pop)), .. }, _)) if pop.wait_ms > 0 && !may_wait => {
-                Err(Untaken::Refused(Refusal::new(
-                    Code::Unavailable,
-                    "the connection has no stream to spare for a wait",
-                )))
-            }
-            Ok((request, _memory)) => self.answer(request, &send, &mut recv).await.map_err(Untaken::Refused),
-            Err(untaken) => Err(untaken),
-        };
-        popq_transport::discard(recv);
-        let served = match served {
-            Ok(served) => Ok(served),
-            Err(Untaken::Refused(refusal)) => Err(refusal),
-            Err(Untaken::NoRoom(wanted)) => tokio::select! {
-                refusal = self.intake.keep_room(wanted, &self.session.budget) => Err(refusal),
-                _ = send.stopped() => return,
-            },
-        };
-        reply(&self.connection, &mut send, served).await;
-    }
-
-    async fn answer(
-        &self,
-        request: wire::Request,
-        send: &SendStream,
-        recv: &mut RecvStream,
-    ) -> Result<Served, Refusal> {
-        if let Some(Call::Ping(_)) = request.call {
-            return Ok(Answer::Pong(wire::Pong { ping_after_ms: ping_after_ms(&self.shared) }).into());
-        }
-        // A client ends a wait with one more byte, or by going away.
-        let impatient = async {
-            if let Ok(None) = recv.read_chunk(1, true).await {
-                let _ = send.stopped().await;
-            }
-        };
-        self.shared.router.call(&self.session, request, impatient).await
-    }
-}
-
-async fn reply(connection: &Connection, send: &mut SendStream, served: Result<Served, Refusal>) {
-    let Served { answer, memory: _memory } = served.unwrap_or_else(|refusal| Answer::Refusal(refusal).into());
-    let encode = |answer| frame::encode(&wire::Reply { answer: Some(answer) });
-    let too_large = |error: FrameError| {
-        encode(Answer::Refusal(Refusal::new(Code::Limit, error.to_string()).maybe_applied()))
     };
-    let frame = encode(answer).or_else(too_large).unwrap_or_default();
-    if !matches!(
-        timeout(
-            3 * STALL + Duration::from_secs((frame.len() / LEAST_BYTES_PER_SECOND) as u64),
-            deliver(connection, send, frame)
-        )
-        .await,
-        Ok(Some(()))
-    ) {
-        let _ = send.reset(0u8.into());
+    let reply = frame::encode(None, &wire::Reply { answer: Some(answer) }).map_err(io::Error::other)?;
+    writer.write(reply).await?;
+    writer.finish();
+    if greeted.is_err() {
+        // Closing at once would discard the reply.
+        tokio::select! {
+            () = writer.stopped() => {}
+            () = connection.closed() => {}
+        }
     }
+    greeted.map_err(io::Error::other)
 }
 
-/// QUIC keeps a frame until its client has all of it, so for a large one this waits for that.
-async fn deliver(connection: &Connection, send: &mut SendStream, frame: bytes::Bytes) -> Option<()> {
-    let (is_large, mut rest) = (frame.len() > SMALL_FRAME_BYTES, [frame]);
-    while !rest[0].is_empty() {
-        timeout(STALL, send.write_chunks(&mut rest)).await.ok()?.ok()?;
+fn admit(request: wire::Request, connection: &Connection, shared: &Shared) -> Result<Greeted, Refusal> {
+    let Some(Call::Hello(hello)) = request.call else {
+        let message = "a connection's first request must be a Hello with a token";
+        return Err(Refusal::new(Code::Unauthenticated, message));
+    };
+    let session = shared.router.greet(&hello, connection.peer(), connection.transport())?;
+    let full = |message| Refusal::new(Code::Unavailable, message);
+    if connection.transport() == Transport::Tcp && shared.files.are_short() {
+        return Err(full("it has as many TCP connections as its limit on open files allows"));
     }
-    send.finish().ok()?;
-    let acks = || connection.stats().frame_rx.acks;
-    while is_large
-        && let before = acks()
-        && timeout(STALL, send.stopped()).await.is_err()
-    {
-        (acks() > before).then_some(())?;
-    }
-    Some(())
-}
-
-/// A broker that is killed says nothing, so idle clients ask. The more there are, the less often each does.
-fn ping_after_ms(shared: &Shared) -> u32 {
-    let after = PING_SPACING * shared.endpoint.open_connections() as u32;
-    after.clamp(Duration::from_secs(1), IDLE_TIMEOUT / 3).as_millis() as u32
+    let place = shared.gate.admit_client(connection.peer().ip()).ok_or_else(|| {
+        full("it has as many connections as max_connections or max_connections_per_address allows")
+    })?;
+    Ok(Greeted::Client(session, place))
 }

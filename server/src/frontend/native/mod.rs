@@ -1,64 +1,97 @@
-//! The native front end, over QUIC: one request and its reply on each stream. `docs/protocol.md` describes it.
+//! The native front end: popq's own protocol, over QUIC and over TCP. `docs/protocol.md` describes it.
 
 mod connection;
 mod intake;
+mod overflow;
+mod replies;
 mod shared;
+mod sockets;
+mod stream;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use aws_lc_rs::hmac;
-use popq_certs::Identity;
-use quinn::{Endpoint, EndpointConfig, ServerConfig, crypto::rustls::QuicServerConfig};
-use quinn_proto::HashedConnectionIdGenerator;
-use shared::{MAX_HELLO_BYTES, Shared};
-use tokio::sync::Semaphore;
+use popq_transport::Connection;
+use quinn::Endpoint;
+use shared::Shared;
+pub use sockets::Sockets;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    admission::{Gate, Limit},
+    admission::{Files, Gate, Limit},
     config::Config,
-    error::Error,
     router::Router,
 };
 
-/// How many streams all connections together may have beyond their first.
-const EXTRA_STREAMS: usize = 131_072;
+/// Not even connections that are being refused take the last descriptors, so that probes are answered.
+const FILES_FOR_HTTP: usize = 16;
 
-pub fn bind(addr: SocketAddr, identity: &Identity, peers: bool) -> Result<Endpoint, Error> {
-    let failed = |cause: io::Error| Error::Listen { addr, cause };
-    let tls = QuicServerConfig::try_from(identity.server_tls(peers)?)
-        .map_err(|cause| failed(io::Error::other(cause)))?;
-    let mut server = ServerConfig::with_crypto(Arc::new(tls));
-    // Room for the token. A connection gets more once it has shown one.
-    let mut transport = popq_transport::transport_config(1);
-    transport.receive_window((2 * MAX_HELLO_BYTES as u32).into());
-    server.transport_config(transport.into());
-    server.max_incoming(4096).incoming_buffer_size(16 << 10).incoming_buffer_size_total(8 << 20);
-
-    // With both keys the same as before a restart, the broker can tell old clients to reconnect.
-    let key = hmac::Key::new(hmac::HMAC_SHA256, identity.reset_secret());
-    let id_key = hmac::sign(&key, b"popq connection ids")
-        .as_ref()
-        .iter()
-        .fold(0, |key, &byte| key << 8 | u64::from(byte));
-    let mut config = EndpointConfig::new(Arc::new(key));
-    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-    // The default would tell 50 clients a second.
-    config.min_reset_interval(Duration::from_micros(50));
-    popq_transport::endpoint(addr, config, Some(server)).map_err(failed)
+/// Dropping it closes the sockets and all their connections.
+pub struct Serving {
+    endpoint: Endpoint,
+    tasks: JoinSet<()>,
 }
 
-/// Serves connections until the endpoint is closed.
-pub async fn serve(endpoint: Endpoint, router: Arc<Router>, config: Config) {
+/// This needs a tokio runtime.
+pub fn serve(sockets: Sockets, router: Arc<Router>, files: Files, config: &Config) -> Serving {
     let gate = Gate::new(Limit { each: config.max_connections_per_address, all: config.max_connections });
-    let shared = Arc::new(Shared { router, endpoint, gate, extra_streams: Semaphore::new(EXTRA_STREAMS) });
-    while let Some(incoming) = shared.endpoint.accept().await {
+    let (shared, mut tasks) = (Arc::new(Shared { router, gate, files }), JoinSet::new());
+    if let Some(listener) = sockets.tcp {
+        tasks.spawn(accept_tcp(listener, sockets.tls, shared.clone()));
+    }
+    if let Some(clamped) = sockets.clamped {
+        tasks.spawn(clamped.watch());
+    }
+    tokio::spawn(accept_quic(sockets.endpoint.clone(), shared));
+    Serving { endpoint: sockets.endpoint, tasks }
+}
+
+impl Serving {
+    /// Closes all connections, and gives that news up to `patience` to leave.
+    pub async fn stop(&mut self, patience: Duration) {
+        self.close_quic();
+        self.tasks.shutdown().await;
+        let _ = tokio::time::timeout(patience, self.endpoint.wait_idle()).await;
+    }
+
+    fn close_quic(&self) {
+        self.endpoint.close(0u8.into(), b"the broker is stopping");
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.close_quic();
+    }
+}
+
+async fn accept_quic(endpoint: Endpoint, shared: Arc<Shared>) {
+    while let Some(incoming) = endpoint.accept().await {
+        let peer = incoming.remote_address();
         if shared.gate.wants_proof_of_address() && !incoming.remote_address_validated() {
             let _ = incoming.retry();
-        } else if let Some(place) = shared.gate.admit_stranger(incoming.remote_address().ip()) {
+        } else if let Some(place) = shared.gate.admit_stranger(peer.ip()) {
             let Ok(connecting) = incoming.accept() else { continue };
-            tokio::spawn(connection::serve(connecting, place, shared.clone()));
+            let handshake = async { Ok(connecting.await?.into()) };
+            tokio::spawn(connection::serve(handshake, peer, place, shared.clone()));
         } else {
             incoming.refuse();
         }
+    }
+}
+
+async fn accept_tcp(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let (socket, peer, file) = shared.files.accept(&listener, FILES_FOR_HTTP).await;
+        while connections.try_join_next().is_some() {}
+        let Some(place) = shared.gate.admit_stranger(peer.ip()) else { continue };
+        let tls = tls.clone();
+        let handshake = async move { Connection::accept_tcp(socket, &tls).await };
+        let serving = connection::serve(handshake, peer, place, shared.clone());
+        connections.spawn(async move {
+            serving.await;
+            drop(file);
+        });
     }
 }
