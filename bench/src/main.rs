@@ -22,7 +22,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Measures popq beside Redis Streams, RabbitMQ, NATS JetStream and beanstalkd. Prints a JSON line for each work.
 ///
-/// The works: one-call-*, cycle-*, 4-clients-*, at-once-*, single-*, send-to-handler, many-consumers, backlog,
+/// The works: one-call-*, cycle-*, 4-clients-*, at-once-*, single-64-tasks, calls-*, send-to-handler-*,
+/// many-workers, many-consumers, backlog,
 /// steady, loss-*, contended-keys, cluster-*, worker-loop, backoff, failover, timers, retention, churn,
 /// nodes-*, parked, idle, bounded-*.
 /// All of them take about 45 minutes, and 15 GB of the disk that holds TMPDIR.

@@ -1,15 +1,20 @@
 //! What is measured, on which brokers, and the goals.
 
+use popq_client::Transport::{Quic, Tcp};
 use serde_json::json;
 
 use crate::{
-    brokers::Side,
+    brokers::{
+        Acks::{Apart, Riding},
+        Side,
+    },
     results::{
-        Bound::{AtLeast, AtMost},
+        Bound::{self, AtLeast, AtMost},
         Figures, Measured, Row,
     },
     works::{
         cycle::{BATCHES, Cycle, LARGE, SMALL},
+        fleet::Fleet,
         latency, scale,
         traffic::Clients,
     },
@@ -28,7 +33,7 @@ const CLUSTERS: [Side; 2] = [Side::PopqCluster, Side::RabbitMqCluster];
 const LOSSY: [Side; 2] = [Side::PopqRelayed(0.01), Side::PopqRelayed(0.0)];
 
 /// Each with popq's goals: its rate over that of the best peer that syncs, and of the best that does not.
-const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 11] = [
+const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 10] = [
     (HEADLINES[0].0, Cycle { clients: ONE_CALL, ..SMALL }, Some(3.0), Some(2.0)),
     (HEADLINES[1].0, Cycle { clients: ONE_CALL, ..LARGE }, Some(2.5), Some(1.5)),
     (HEADLINES[2].0, HUGE, Some(1.5), None),
@@ -39,11 +44,25 @@ const BESIDE_PEERS: [(&str, Cycle, Option<f64>, Option<f64>); 11] = [
     ("at-once-128B", Cycle { at_once: true, ..SMALL }, Some(2.5), None),
     ("at-once-1KiB", Cycle { at_once: true, ..LARGE }, Some(2.5), None),
     ("single-64-tasks", SINGLE, Some(2.0), None),
+];
+
+/// popq's goals over Redis that syncs, each over QUIC and over TCP.
+type Goals = Option<[f64; 2]>;
+/// Each with the goals for `ack_and_pop`, and those for pop and ack apart.
+const CALLS: [(&str, Cycle, Goals, Goals); 4] = [
+    ("calls-of-100-128B", Cycle { clients: ONE_CALL, ..SMALL }, Some([3.5, 5.0]), None),
+    ("calls-of-100-1KiB", Cycle { clients: ONE_CALL, ..LARGE }, Some([3.0, 4.0]), None),
     (
-        "single-64-connections",
+        "calls-of-10-128B",
+        Cycle { clients: Clients { batch: 10, ..ONE_CALL }, ..SMALL },
+        Some([1.5, 2.0]),
+        None,
+    ),
+    (
+        "calls-of-one",
         Cycle { clients: Clients { count: 64, tasks: 1, batch: 1 }, ..SMALL },
-        None,
-        None,
+        Some([1.0, 1.3]),
+        Some([0.55, 0.7]),
     ),
 ];
 
@@ -78,7 +97,9 @@ impl Plan {
     /// Hands each row to `report` as soon as it is measured.
     pub async fn run(&self, report: &mut impl FnMut(Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
         self.beside_peers(report).await?;
+        self.calls(report).await?;
         self.latency(report).await?;
+        self.fleet(report).await?;
         self.at_scale(report).await?;
         let others: [(_, _, &[Side]); 4] = [
             ("loss-cycle", SMALL, &LOSSY),
@@ -90,7 +111,10 @@ impl Plan {
             report(self.on_brokers(work, sides, async |side| cycle.run(side).await).await?)?;
         }
         if self.has("loss-latency") {
-            report(self.on_brokers("loss-latency", &LOSSY, latency::run).await?)?;
+            let mut row =
+                self.on_brokers("loss-latency", &LOSSY, async |side| latency::run(side, 5000).await).await?;
+            judge(&mut row, (LOSSY[0], LOSSY[1]), "p99_ms", AtMost(2.5));
+            report(row)?;
         }
         Ok(())
     }
@@ -121,18 +145,60 @@ impl Plan {
         Ok(())
     }
 
+    async fn calls(&self, report: &mut impl FnMut(Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        for (work, cycle, riding, apart) in CALLS.into_iter().filter(|(work, ..)| self.has(work)) {
+            let own =
+                [Riding, Apart].map(|acks| [Quic, Tcp].map(|transport| Side::PopqOver(transport, acks)));
+            let sides = [own.as_flattened(), &[Side::Redis, Side::RedisRiding]].concat();
+            let mut row = self.on_brokers(work, &sides, async |side| cycle.run(side).await).await?;
+            for (own, goals) in own.into_iter().zip([riding, apart]) {
+                for (own, goal) in own.into_iter().zip(goals.into_iter().flatten()) {
+                    judge(&mut row, (own, Side::Redis), "per_s", AtLeast(goal));
+                }
+            }
+            report(row)?;
+        }
+        Ok(())
+    }
+
     async fn latency(&self, report: &mut impl FnMut(Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        if !self.has("send-to-handler") {
+        let works = [("send-to-handler-slow", 500), ("send-to-handler-fast", 5000)];
+        for (work, per_s) in works.into_iter().filter(|(work, _)| self.has(work)) {
+            let own = [Quic, Tcp].map(|transport| Side::PopqOver(transport, Apart));
+            let sides = [own, [Side::Redis, Side::RabbitMq]].concat();
+            let mut row = self.on_brokers(work, &sides, async |side| latency::run(side, per_s).await).await?;
+            for own in own {
+                judge(&mut row, (own, Side::Redis), "p50_ms", AtMost(1.4));
+                judge(&mut row, (own, Side::Redis), "p99_ms", AtMost(2.0));
+                judge(&mut row, (own, Side::RabbitMq), "p99_ms", AtMost(1.0));
+            }
+            report(row)?;
+        }
+        Ok(())
+    }
+
+    async fn fleet(&self, report: &mut impl FnMut(Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        if !self.has("many-workers") {
             return Ok(());
         }
-        let sides = [Side::Popq, Side::Redis, Side::RabbitMq];
-        let mut row = self.on_brokers("send-to-handler", &sides, latency::run).await?;
-        for (peer, most) in [(Side::Redis, 2.0), (Side::RabbitMq, 1.0)] {
-            if let Some((own, peer)) = row.side(&Side::Popq.name()).zip(row.side(&peer.name())) {
-                let (what, value) = ratio(own, peer, "p99_ms");
-                row.judge(what, value, AtMost(most));
+        let sides = [
+            ("popq, QUIC", Fleet::Workers(Quic)),
+            ("popq, TCP", Fleet::Workers(Tcp)),
+            ("Redis, always, one a call", Fleet::RedisConsumers(1)),
+            ("Redis, always, 100 a call", Fleet::RedisConsumers(100)),
+        ];
+        let sides = sides.into_iter().filter(|(name, _)| is_chosen(name, &self.brokers));
+        let sides = Vec::from_iter(sides.map(|(name, fleet)| (name.to_owned(), fleet)));
+        let mut row = self.measure("many-workers", &sides, Fleet::run).await?;
+        let (own, peers): (Vec<_>, Vec<_>) = row.sides.iter().partition(|side| side.name.starts_with("popq"));
+        let mut goals = Vec::new();
+        for own in own {
+            goals.extend(peers.iter().map(|peer| (ratio(own, peer, "per_s"), AtLeast(1.0))));
+            for figure in ["lost_leases", "warnings"] {
+                goals.push(((format!("{figure} of {}", own.name), own.figures[figure].most), AtMost(0.0)));
             }
         }
+        goals.into_iter().for_each(|((what, value), goal)| row.judge(what, value, goal));
         report(row)
     }
 
@@ -201,6 +267,14 @@ impl Plan {
         }
         let sides = sides.iter().zip(runs).map(|((name, _), runs)| Measured::of(name.clone(), &runs));
         Ok(Row { work, goals: Vec::new(), sides: sides.collect() })
+    }
+}
+
+/// Judges a figure of the first side over that of the second, if both were measured.
+fn judge(row: &mut Row, (own, other): (Side, Side), figure: &str, goal: Bound) {
+    if let Some((own, other)) = row.side(&own.name()).zip(row.side(&other.name())) {
+        let (what, value) = ratio(own, other, figure);
+        row.judge(what, value, goal);
     }
 }
 

@@ -10,7 +10,7 @@ use std::{net::TcpListener, process::Command, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
-use popq_client::Bytes;
+use popq_client::{Bytes, Transport};
 
 use crate::ledger::Ledger;
 
@@ -32,7 +32,7 @@ pub trait Broker {
 pub trait Lane: Send {
     /// It ends when all are confirmed.
     fn send(&mut self, bodies: Vec<Bytes>) -> BoxFuture<'_, anyhow::Result<()>>;
-    /// Takes up to `most` messages, shows them to the ledger, acks them, and says how many they were.
+    /// Takes up to `most` messages and shows them to the ledger. Acks them, or those of the call before, and says how many.
     fn consume<'a>(
         &'a mut self,
         most: usize,
@@ -48,16 +48,28 @@ pub enum Role {
     Waiting,
 }
 
+/// When a consumer acks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Acks {
+    /// It does so in a call of its own.
+    Apart,
+    /// It does so in the round trip of its next pop.
+    Riding,
+}
+
 /// A broker and its settings.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
     Popq,
+    PopqOver(Transport, Acks),
     /// With this many ordered keys, in turn.
     PopqKeyed(u64),
     /// Behind a relay that loses this share of packets.
     PopqRelayed(f64),
     PopqCluster,
     Redis,
+    /// It pipelines each XACK with the next XREADGROUP.
+    RedisRiding,
     RedisEverysec,
     RabbitMq,
     RabbitMqCluster,
@@ -73,11 +85,13 @@ impl Side {
     pub async fn start(self) -> anyhow::Result<Box<dyn Broker>> {
         Ok(match self {
             Self::Popq => Box::new(popq::Popq::start(None).await?),
+            Self::PopqOver(transport, acks) => Box::new(popq::Popq::start(None).await?.over(transport, acks)),
             Self::PopqKeyed(keys) => Box::new(popq::Popq::start(Some(keys)).await?),
             Self::PopqRelayed(lost) => Box::new(popq::Popq::start(None).await?.relayed(lost).await?),
             Self::PopqCluster => Box::new(popq::Nodes::start().await?),
-            Self::Redis => Box::new(redis::Redis::start("always").await?),
-            Self::RedisEverysec => Box::new(redis::Redis::start("everysec").await?),
+            Self::Redis => Box::new(redis::Redis::start("always", Acks::Apart).await?),
+            Self::RedisRiding => Box::new(redis::Redis::start("always", Acks::Riding).await?),
+            Self::RedisEverysec => Box::new(redis::Redis::start("everysec", Acks::Apart).await?),
             Self::RabbitMq => Box::new(rabbitmq::Nodes::start(1).await?),
             Self::RabbitMqCluster => Box::new(rabbitmq::Nodes::start(3).await?),
             Self::Nats => Box::new(nats::Nats::start().await?),
@@ -89,11 +103,19 @@ impl Side {
     pub fn name(self) -> String {
         match self {
             Self::Popq => "popq",
+            Self::PopqOver(transport, acks) => {
+                let transport = if transport == Transport::Tcp { "TCP" } else { "QUIC" };
+                return format!(
+                    "popq, {transport}, {}",
+                    if acks == Acks::Riding { "ack_and_pop" } else { "apart" }
+                );
+            }
             Self::PopqKeyed(u64::MAX) => "popq, distinct keys",
             Self::PopqKeyed(keys) => return format!("popq, {keys} keys"),
             Self::PopqRelayed(lost) => return format!("popq, {}% of packets lost", lost * 100.0),
             Self::PopqCluster => "popq, three nodes",
             Self::Redis => "Redis, always",
+            Self::RedisRiding => "Redis, always, acks pipelined",
             Self::RedisEverysec => "Redis, everysec",
             Self::RabbitMq => "RabbitMQ",
             Self::RabbitMqCluster => "RabbitMQ, three nodes",
@@ -111,11 +133,11 @@ impl Side {
 
     pub fn durability(self) -> &'static str {
         match self {
-            Self::Popq | Self::PopqKeyed(_) | Self::PopqRelayed(_) => {
+            Self::Popq | Self::PopqOver(..) | Self::PopqKeyed(_) | Self::PopqRelayed(_) => {
                 "syncs sends, pops and acks before it answers"
             }
             Self::PopqCluster => "two of three nodes sync sends, pops and acks before it answers",
-            Self::Redis => "syncs sends, reads and acks before it answers",
+            Self::Redis | Self::RedisRiding => "syncs sends, reads and acks before it answers",
             Self::RabbitMq | Self::RabbitMqCluster => {
                 "a quorum syncs sends before it confirms; acks are not confirmed"
             }
@@ -129,7 +151,7 @@ impl Side {
     pub fn version(self) -> anyhow::Result<String> {
         let ask = |program, flag| output(Command::new(program).arg(flag));
         let answer = match self {
-            Self::Redis | Self::RedisEverysec => ask("redis-server", "--version"),
+            Self::Redis | Self::RedisRiding | Self::RedisEverysec => ask("redis-server", "--version"),
             Self::RabbitMq | Self::RabbitMqCluster => rabbitmq::Nodes::version(),
             Self::Nats => ask("nats-server", "--version"),
             Self::Beanstalkd | Self::BeanstalkdDefault => ask("beanstalkd", "-v"),

@@ -4,10 +4,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
-use popq_client::{Bytes, Client, ClientBuilder, Consumer, Delivery, Message, Settled};
+use popq_client::{Bytes, Client, ClientBuilder, Consumer, Delivery, Message, Receipt, Settled, Transport};
 use popq_tests::{Cluster, Relay, Weather};
 
-use super::{Broker, Lane, QUEUE, Role, WAIT, shared};
+use super::{Acks, Broker, Lane, QUEUE, Role, WAIT, shared};
 use crate::ledger::Ledger;
 
 /// The one in `POPQ`, else the one that was built with this program.
@@ -20,9 +20,19 @@ pub fn binary() -> anyhow::Result<PathBuf> {
 
 pub struct Popq {
     pub broker: popq_tests::Broker,
-    keys: Option<u64>,
+    usage: Use,
     relay: Option<Relay>,
 }
+
+/// How the clients use it.
+#[derive(Clone, Copy)]
+struct Use {
+    keys: Option<u64>,
+    transport: Transport,
+    acks: Acks,
+}
+
+const USUAL: Use = Use { keys: None, transport: Transport::Auto, acks: Acks::Apart };
 
 pub struct Nodes(Cluster);
 
@@ -31,27 +41,33 @@ struct Calls {
     client: Client,
     consumer: Consumer,
     wait: Duration,
-    keys: Option<u64>,
+    usage: Use,
+    /// What the next pop acks.
+    done: Vec<Receipt>,
 }
 
 impl Popq {
     pub async fn start(keys: Option<u64>) -> anyhow::Result<Self> {
         let broker = popq_tests::Broker::start(binary()?)?;
         broker.client().await?.create_topic(QUEUE, Default::default()).await?;
-        Ok(Self { broker, keys, relay: None })
+        Ok(Self { broker, usage: Use { keys, ..USUAL }, relay: None })
+    }
+
+    pub fn over(self, transport: Transport, acks: Acks) -> Self {
+        Self { usage: Use { transport, acks, ..self.usage }, ..self }
     }
 
     pub async fn relayed(self, lost: f64) -> anyhow::Result<Self> {
         let relay = Relay::start(&self.broker.addr).await?;
         relay.set_weather(Weather { lost, ..Default::default() });
-        Ok(Self { relay: Some(relay), ..self })
+        Ok(Self { relay: Some(relay), ..self.over(Transport::Quic, Acks::Apart) })
     }
 }
 
 impl Broker for Popq {
     fn connect(&self, tasks: usize, role: Role) -> LocalBoxFuture<'_, anyhow::Result<Vec<Box<dyn Lane>>>> {
         let addr = self.relay.as_ref().map_or(&self.broker.addr, |relay| &relay.addr);
-        Box::pin(connect(self.broker.client_builder().addr(addr), tasks, role, self.keys))
+        Box::pin(connect(self.broker.client_builder().addr(addr), tasks, role, self.usage))
     }
 
     fn is_drained(&self) -> LocalBoxFuture<'_, anyhow::Result<bool>> {
@@ -74,7 +90,7 @@ impl Nodes {
 
 impl Broker for Nodes {
     fn connect(&self, tasks: usize, role: Role) -> LocalBoxFuture<'_, anyhow::Result<Vec<Box<dyn Lane>>>> {
-        Box::pin(connect(self.0.client_builder(), tasks, role, None))
+        Box::pin(connect(self.0.client_builder(), tasks, role, USUAL))
     }
 
     fn is_drained(&self) -> LocalBoxFuture<'_, anyhow::Result<bool>> {
@@ -91,11 +107,11 @@ async fn connect(
     builder: ClientBuilder,
     tasks: usize,
     role: Role,
-    keys: Option<u64>,
+    usage: Use,
 ) -> anyhow::Result<Vec<Box<dyn Lane>>> {
-    let client = builder.connect().await?;
-    let wait = if role == Role::Waiting || keys.is_some() { WAIT } else { Duration::ZERO };
-    Ok(shared(Calls { consumer: client.consumer(QUEUE), client, wait, keys }, tasks))
+    let client = builder.transport(usage.transport).connect().await?;
+    let wait = if role == Role::Waiting || usage.keys.is_some() { WAIT } else { Duration::ZERO };
+    Ok(shared(Calls { consumer: client.consumer(QUEUE), client, wait, usage, done: Vec::new() }, tasks))
 }
 
 async fn is_drained(builder: ClientBuilder) -> anyhow::Result<bool> {
@@ -106,7 +122,7 @@ async fn is_drained(builder: ClientBuilder) -> anyhow::Result<bool> {
 impl Calls {
     /// Keys are scattered, as real ones are: in order they would be cheaper to index.
     fn message(&self, body: Bytes) -> Message {
-        match self.keys.zip(body.first_chunk()) {
+        match self.usage.keys.zip(body.first_chunk()) {
             Some((keys, number)) => {
                 let key = (u64::from_le_bytes(*number) % keys).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                 Message::new(body).key(format!("{key:016x}"))
@@ -130,9 +146,15 @@ impl Lane for Calls {
         ledger: &'a Arc<Ledger>,
     ) -> BoxFuture<'a, anyhow::Result<usize>> {
         Box::pin(async move {
-            let deliveries = self.consumer.pop(most, self.wait).await?;
+            let (mut settled, deliveries) = match self.usage.acks {
+                Acks::Apart => (Vec::new(), self.consumer.pop(most, self.wait).await?),
+                Acks::Riding => self.consumer.ack_and_pop(self.done.drain(..), most, self.wait).await?,
+            };
             deliveries.iter().try_for_each(|delivery| ledger.arrive(delivery.message().body()))?;
-            let settled = self.client.ack(deliveries.iter().map(Delivery::receipt)).await?;
+            self.done.extend(deliveries.iter().map(Delivery::receipt));
+            if self.usage.acks == Acks::Apart {
+                settled = self.client.ack(self.done.drain(..)).await?;
+            }
             ensure!(settled.iter().all(|&settled| settled == Settled::Ok), "a lease ran out before its ack");
             Ok(settled.len())
         })

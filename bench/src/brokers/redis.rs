@@ -18,7 +18,7 @@ use redis::{
 };
 use tempfile::TempDir;
 
-use super::{Broker, Lane, QUEUE, Role, WAIT, free_port};
+use super::{Acks, Broker, Lane, QUEUE, Role, WAIT, free_port};
 use crate::ledger::Ledger;
 
 const GROUP: &str = "g";
@@ -27,6 +27,7 @@ const FIELD: &str = "b";
 pub struct Redis {
     server: Process,
     client: redis::Client,
+    acks: Acks,
     _dir: TempDir,
 }
 
@@ -34,10 +35,13 @@ struct Calls {
     connection: MultiplexedConnection,
     name: u32,
     role: Role,
+    acks: Acks,
+    /// The XACK that goes with the next read.
+    unsent_ack: Option<redis::Cmd>,
 }
 
 impl Redis {
-    pub async fn start(appendfsync: &str) -> anyhow::Result<Self> {
+    pub async fn start(appendfsync: &str, acks: Acks) -> anyhow::Result<Self> {
         let (dir, port) = (tempfile::tempdir()?, free_port()?.to_string());
         let mut command = Command::new("redis-server");
         command.args([
@@ -56,7 +60,7 @@ impl Redis {
         // Or a task's command could wait for the answer to another's.
         let at_once = TcpSettings::default().set_nodelay(true);
         let addr = format!("redis://127.0.0.1:{port}").into_connection_info()?.set_tcp_settings(at_once);
-        let redis = Self { server, client: redis::Client::open(addr)?, _dir: dir };
+        let redis = Self { server, client: redis::Client::open(addr)?, acks, _dir: dir };
         let mut connection = eventually("Redis is up", async || Ok(redis.connection().await.ok())).await?;
         redis::cmd("XGROUP")
             .arg(&["CREATE", QUEUE, GROUP, "0", "MKSTREAM"])
@@ -79,7 +83,13 @@ impl Broker for Redis {
             for _ in 0..tasks {
                 let connection =
                     if role == Role::Waiting { self.connection().await? } else { common.clone() };
-                lanes.push(Box::new(Calls { connection, name: rand::random(), role }));
+                lanes.push(Box::new(Calls {
+                    connection,
+                    name: rand::random(),
+                    role,
+                    acks: self.acks,
+                    unsent_ack: None,
+                }));
             }
             Ok(lanes)
         })
@@ -122,9 +132,14 @@ impl Lane for Calls {
             if self.role == Role::Waiting {
                 read.arg("BLOCK").arg(WAIT.as_millis() as u64);
             }
-            let reply: Option<StreamReadReply> =
-                read.arg(&["STREAMS", QUEUE, ">"]).query_async(&mut self.connection).await?;
-            let Some(stream) = reply.and_then(|mut reply| reply.keys.pop()) else { return Ok(0) };
+            read.arg(&["STREAMS", QUEUE, ">"]);
+            let (acked, reply): (usize, Option<StreamReadReply>) = match self.unsent_ack.take() {
+                Some(ack) => {
+                    redis::pipe().add_command(ack).add_command(read).query_async(&mut self.connection).await?
+                }
+                None => (0, read.query_async(&mut self.connection).await?),
+            };
+            let Some(stream) = reply.and_then(|mut reply| reply.keys.pop()) else { return Ok(acked) };
             let mut ack = redis::cmd("XACK");
             ack.arg(&[QUEUE, GROUP]);
             for entry in &stream.ids {
@@ -134,6 +149,10 @@ impl Lane for Calls {
                 });
                 ledger.arrive(body.context("an entry has no body")?)?;
                 ack.arg(&entry.id);
+            }
+            if self.acks == Acks::Riding {
+                self.unsent_ack = Some(ack);
+                return Ok(acked);
             }
             Ok(ack.query_async(&mut self.connection).await?)
         })

@@ -16,13 +16,9 @@ const BATCH: usize = 100;
 const SIZE: usize = 1024;
 const CONNECTIONS: usize = 16;
 
-fn random_bodies(count: usize, size: usize) -> Vec<popq_client::Bytes> {
-    let body = |_| {
-        let mut body = vec![0; size];
-        rand::fill(&mut body[..]);
-        body.into()
-    };
-    (0..count).map(body).collect()
+/// They are cheap to clone.
+fn shared_bodies(count: usize, size: usize) -> Vec<popq_client::Bytes> {
+    popq_tests::random_bodies(count, size).into_iter().map(Into::into).collect()
 }
 
 /// Sends `batches` of these bodies on each of several connections, a call at a time.
@@ -46,7 +42,7 @@ pub async fn written_by_nodes(binary: &Path) -> anyhow::Result<Figures> {
     const BATCHES: usize = 1000;
     let cluster = Cluster::start_with(binary, "", false, None).await?;
     cluster.leader().await?;
-    fill(cluster.client_builder(), &random_bodies(BATCH, SIZE), BATCHES).await?;
+    fill(cluster.client_builder(), &shared_bodies(BATCH, SIZE), BATCHES).await?;
     cluster.status_when(|nodes| nodes.iter().all(|node| node.lag == Some(0))).await?;
     let sent = (CONNECTIONS * BATCHES * BATCH * SIZE) as f64;
     let written =
@@ -60,7 +56,7 @@ pub async fn written_by_nodes(binary: &Path) -> anyhow::Result<Figures> {
 pub async fn peak_memory(binary: &Path, is_cluster: bool) -> anyhow::Result<Figures> {
     const SETTINGS: &str = "memory = '128MiB'\ncluster_log = '1GiB'";
     let (bodies, peak) =
-        (random_bodies(1, 4 << 20), |node: &Broker| anyhow::Ok(node.process.peak_memory()? as f64 / MIB));
+        (shared_bodies(1, 4 << 20), |node: &Broker| anyhow::Ok(node.process.peak_memory()? as f64 / MIB));
     if !is_cluster {
         let broker = Broker::with_settings(binary, SETTINGS)?;
         fill(broker.client_builder(), &bodies, 6).await?;
@@ -85,7 +81,7 @@ pub async fn peak_memory(binary: &Path, is_cluster: bool) -> anyhow::Result<Figu
 pub async fn churn(binary: &Path) -> anyhow::Result<Figures> {
     const BATCHES: usize = 3600 * 3000 / BATCH / CONNECTIONS;
     let broker = Broker::start(binary)?;
-    let (client, bodies) = (broker.client().await?, random_bodies(BATCH, SIZE));
+    let (client, bodies) = (broker.client().await?, shared_bodies(BATCH, SIZE));
     client.create_topic("t", TopicSettings::default().retention(Duration::ZERO)).await?;
     client.create_group("t", "default", GroupSettings::default()).await?;
     let (mut figures, started) = (Figures::new(), Instant::now());

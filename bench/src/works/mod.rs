@@ -1,6 +1,7 @@
 //! The kinds of work. Each gives figures by name.
 
 pub mod cycle;
+pub mod fleet;
 pub mod latency;
 pub mod scale;
 pub mod traffic;

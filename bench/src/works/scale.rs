@@ -32,8 +32,7 @@ async fn filled(messages: u64, size: usize) -> anyhow::Result<(Popq, Arc<Ledger>
     Ok((popq, ledger))
 }
 
-/// Consumers, each on a connection of its own, drain a backlog. They are not `Worker`s, whose 1,000 threads
-/// would take the cores from the broker.
+/// Consumers, each on a connection of its own, drain a backlog.
 pub async fn consumers(count: usize) -> anyhow::Result<Figures> {
     let (popq, ledger) = filled(MANY, SMALL.size).await?;
     let consumers = Clients { count, tasks: 1, ..BATCHES }.connect(&popq, Role::Busy).await?;

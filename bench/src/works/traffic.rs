@@ -99,12 +99,15 @@ impl Traffic {
 
     /// Waits until the consumers have acked `count` in all.
     pub async fn until_acked(&mut self, count: u64) -> anyhow::Result<()> {
+        // On the consumers' thread, since waking this one at each ack would cost more than a small call does.
         let mut acked = self.acked.subscribe();
+        let mut reached =
+            tokio::spawn(async move { acked.wait_for(|&acked| acked >= count).await.map(drop) });
         loop {
             let before = self.acked();
             tokio::select! {
                 biased;
-                reached = acked.wait_for(|&acked| acked >= count) => return Ok(reached.map(drop)?),
+                reached = &mut reached => return Ok(reached??),
                 Some(ended) = self.consumers.join_next() => ended??,
                 () = tokio::time::sleep(STALL) => ensure!(self.acked() > before, "{} never came", count - before),
             }
