@@ -182,7 +182,7 @@ async fn a_follower_is_ready_only_once_it_has_caught_up() -> Result<()> {
     says("ok").await
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_copy_of_the_store_goes_on_after_a_silence() -> Result<()> {
     let mut cluster = Cluster::start(POPQ, "cluster_log = '1MiB'").await?;
     let logs = [cluster.nodes[1].restart_logging("info")?, cluster.nodes[2].restart_logging("info")?];
