@@ -26,7 +26,7 @@ use tokio_rustls::TlsConnector;
 use crate::{connection::Connection, quic, tcp};
 
 /// QUIC has this long to itself, unless it has failed the last time.
-const HEAD_START: Duration = Duration::from_millis(200);
+const HEAD_START: Duration = Duration::from_millis(150);
 /// A broker that takes TCP may have started only just now, too late for QUIC's first packet. So QUIC is tried afresh, for this long.
 const SECOND_TRY: Duration = Duration::from_millis(100);
 /// What has answered on TCP may be another program, so QUIC gets this long before that answer counts.
@@ -106,9 +106,9 @@ impl Route {
                 sleep(HEAD_START).await;
             }
             let socket = self.socket(addr).await.map_err(failed)?;
-            match timeout(SECOND_TRY, self.quic(addr)).await {
-                Ok(Ok(connection)) => Ok(connection),
-                _ => self.secure(socket, addr).await,
+            match tokio::join!(timeout(SECOND_TRY, self.quic(addr)), self.secure(socket, addr)) {
+                (Ok(Ok(connection)), _) => Ok(connection),
+                (_, secured) => secured,
             }
         });
         let error = tokio::select! {

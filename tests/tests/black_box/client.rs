@@ -310,3 +310,14 @@ async fn stats_cover_more_topics_than_one_page_holds() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pop_whose_task_panics_beside_it_releases_what_it_gets() -> Result<()> {
+    let (broker, client) = start().await?;
+    client.send("t", "a").await?;
+    let consumer = client.consumer("t").invisible(LONG);
+    let task =
+        tokio::spawn(async move { tokio::join!(consumer.pop(1, NOW), async { panic!("on purpose") }) });
+    assert!(task.await.unwrap_err().is_panic());
+    broker.stats_when("t", |stats| (stats.popped, stats.in_flight) == (1, 0)).await.map(drop)
+}

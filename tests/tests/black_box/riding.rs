@@ -146,3 +146,25 @@ async fn one_whose_reply_is_lost_takes_effect_once_through_a_restart() -> Result
     assert_eq!(texts(&consumer.pop(9, NOW).await?), ["left"]);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_is_stopped_while_its_acks_ride_loses_none() -> Result<()> {
+    let (broker, client) = start().await?;
+    client.send_batch("t", numbers(100_000)).await?;
+    let mut acked = 0;
+    for _ in 0..10 {
+        let (ran, mut runs) = tokio::sync::watch::channel(0);
+        let count = runs.clone();
+        let worker = client.worker("t").invisible(LONG);
+        let worker = worker.shutdown_on(async move { runs.wait_for(|&runs| runs >= 20).await.map(drop) });
+        let handler = move |_| {
+            ran.send_modify(|runs| *runs += 1);
+            std::future::ready(Ok(()))
+        };
+        let report = worker.run(handler).await?;
+        assert_eq!(report.acked, *count.borrow());
+        acked += report.acked;
+    }
+    assert_eq!(broker.stats_when("t", |stats| stats.in_flight == 0).await?.acked, acked);
+    Ok(())
+}
