@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -66,6 +66,8 @@ struct Coalescer<T: Coalescable> {
     places: Arc<Semaphore>,
     /// How many calls of this kind are queued or under way.
     callers: AtomicUsize,
+    /// Whether the last call met others. If so, the next is probably the first of a crowd.
+    had_company: AtomicBool,
 }
 
 struct Caller<'a>(&'a AtomicUsize);
@@ -103,7 +105,8 @@ impl<T: Coalescable> Coalescer<T> {
     fn of(client: &Client) -> &Self {
         let new = || {
             let places = Arc::new(Semaphore::new(MAX_QUEUED_CALLS));
-            Box::new(Self { lanes: Mutex::default(), places, callers: 0.into() }) as _
+            Box::new(Self { lanes: Mutex::default(), places, callers: 0.into(), had_company: false.into() })
+                as _
         };
         client.0.coalescers[T::KIND as usize].get_or_init(new).downcast_ref().expect("one type for each kind")
     }
@@ -125,8 +128,9 @@ impl Client {
     ) -> Result<T::Share, Error> {
         // Until here a failure has certainly had no effect.
         self.0.link.session(deadline).await?;
-        let callers = &Coalescer::<T>::of(self).callers;
-        if callers.load(Relaxed) > 0 || part.weight > SMALL_FRAME_BYTES {
+        let Coalescer { callers, had_company, .. } = Coalescer::<T>::of(self);
+        let has_company = callers.load(Relaxed) > 0;
+        if had_company.swap(has_company, Relaxed) || has_company || part.weight > SMALL_FRAME_BYTES {
             let _caller = Caller::among(callers);
             return Box::pin(self.queue(name, part, deadline)).await;
         }
