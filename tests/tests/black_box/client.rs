@@ -313,11 +313,14 @@ async fn stats_cover_more_topics_than_one_page_holds() -> Result<()> {
 
 #[tokio::test]
 async fn a_pop_whose_task_panics_beside_it_releases_what_it_gets() -> Result<()> {
-    let (broker, client) = start().await?;
-    client.send("t", "a").await?;
+    let (_broker, client) = start().await?;
     let consumer = client.consumer("t").invisible(LONG);
-    let task =
-        tokio::spawn(async move { tokio::join!(consumer.pop(1, NOW), async { panic!("on purpose") }) });
+    // This opens the stream, so that the next pop leaves at once.
+    assert!(consumer.pop(1, NOW).await?.is_empty());
+    client.send("t", "a").await?;
+    let doomed = consumer.clone();
+    let task = tokio::spawn(async move { tokio::join!(doomed.pop(1, NOW), async { panic!("on purpose") }) });
     assert!(task.await.unwrap_err().is_panic());
-    broker.stats_when("t", |stats| (stats.popped, stats.in_flight) == (1, 0)).await.map(drop)
+    assert_eq!(consumer.pop(1, ms(60_000)).await?[0].attempt(), 1);
+    Ok(())
 }
