@@ -70,7 +70,7 @@ impl Relay {
 
     /// From now on.
     pub fn set_weather(&self, weather: Weather) {
-        self.shared.faults().weather = weather;
+        self.shared.faults().set_weather(weather);
     }
 
     /// From now on it loses all packets from the first addresses, and all to the second.

@@ -87,7 +87,7 @@ impl Way<'_> {
         }
         self.until_open().await;
         let weather = self.shared.faults().weather;
-        if rand::random_bool(weather.cut_off / 10.0) {
+        if self.shared.faults().breaks() {
             to.write_all(&piece[..rand::random_range(0..piece.len())]).await?;
             return Err(io::ErrorKind::ConnectionReset.into());
         }
