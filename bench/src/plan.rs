@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     brokers::{
         Acks::{Apart, Riding},
-        Side,
+        Flow, Side,
     },
     results::{
         Bound::{self, AtLeast, AtMost},
@@ -101,9 +101,11 @@ impl Plan {
         self.latency(report).await?;
         self.fleet(report).await?;
         self.at_scale(report).await?;
-        let others: [(_, _, &[Side]); 4] = [
+        if self.has("contended-keys") {
+            report(self.contended_keys().await?)?;
+        }
+        let others: [(_, _, &[Side]); 3] = [
             ("loss-cycle", SMALL, &LOSSY),
-            ("contended-keys", Cycle { messages: 300_000, ..SMALL }, &[Side::PopqKeyed(1000), Side::Popq]),
             ("cluster-128B", SMALL, &CLUSTERS),
             ("cluster-1KiB", Cycle { clients: ONE_CALL, ..LARGE }, &CLUSTERS),
         ];
@@ -119,8 +121,25 @@ impl Plan {
         Ok(())
     }
 
+    async fn contended_keys(&self) -> anyhow::Result<Row> {
+        let (plain, keyed) = (Side::PopqKeyed(1000, Flow::Plain), |flow| Side::PopqKeyed(1000, flow));
+        let goals = [
+            (Side::PopqKeyed(u64::MAX, Flow::Plain), Side::Popq, 0.7),
+            (plain, Side::Popq, 0.5),
+            (keyed(Flow::Fair), plain, 0.8),
+            (keyed(Flow::Rate), plain, 0.8),
+            (keyed(Flow::KeyRate), plain, 0.8),
+        ];
+        let sides = Vec::from_iter([Side::Popq].into_iter().chain(goals.map(|(side, ..)| side)));
+        let mut row = self.on_brokers("contended-keys", &sides, async |side| SMALL.run(side).await).await?;
+        goals
+            .into_iter()
+            .for_each(|(own, other, goal)| judge(&mut row, (own, other), "per_s", AtLeast(goal)));
+        Ok(row)
+    }
+
     async fn beside_peers(&self, report: &mut impl FnMut(Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        const KEYED: Side = Side::PopqKeyed(u64::MAX);
+        const KEYED: Side = Side::PopqKeyed(u64::MAX, Flow::Plain);
         for (work, cycle, synced, unsynced) in BESIDE_PEERS.into_iter().filter(|(work, ..)| self.has(work)) {
             let mut sides = [&[Side::Popq][..], &Side::SYNCED_PEERS].concat();
             if unsynced.is_some() {

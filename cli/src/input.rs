@@ -64,8 +64,17 @@ impl Source {
 
     /// All its bytes, unchanged.
     pub fn bytes(&self) -> anyhow::Result<Vec<u8>> {
+        self.read_whole(self.open()?)
+    }
+
+    /// All its text. A byte-order mark is dropped, and turns UTF-16 into UTF-8.
+    pub fn text(&self) -> anyhow::Result<Vec<u8>> {
+        self.read_whole(decoded(self.open()?))
+    }
+
+    fn read_whole(&self, reader: impl Read) -> anyhow::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open()?
+        reader
             .take(MAX_ITEM_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .with_context(|| format!("cannot read {self}"))?;
@@ -93,11 +102,7 @@ impl Source {
 
     /// Starts reading on a thread. A byte-order mark is dropped, and turns UTF-16 into UTF-8.
     pub fn lines(&self, progress: &ProgressBar) -> anyhow::Result<Lines> {
-        let decoder = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(progress.wrap_read(self.open()?));
-        let mut reader = BufReader::with_capacity(64 << 10, decoder);
+        let mut reader = BufReader::with_capacity(64 << 10, decoded(progress.wrap_read(self.open()?)));
         let (source, runtime, (lines, received)) =
             (self.clone(), Handle::current(), mpsc::unbounded_channel());
         let room = Arc::new(Semaphore::new(BUFFER_BYTES));
@@ -124,6 +129,10 @@ impl Source {
         });
         Ok(Lines(received))
     }
+}
+
+fn decoded(reader: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
 }
 
 /// Whether the arguments are a lone `-`.

@@ -199,6 +199,11 @@ impl Lease {
         Ok(self.client.release_after([self.receipt], delay).await?[0])
     }
 
+    /// Gives the message back with no attempt counted, and pauses its key. See [`Client::release_and_pause_key`].
+    pub async fn release_and_pause_key(&self, pause: Duration) -> Result<Settled, Error> {
+        Ok(self.client.release_and_pause_key([self.receipt], pause).await?[0])
+    }
+
     /// Gives the message back, ready at once and with no attempt counted.
     pub async fn release(&self) -> Result<Settled, Error> {
         Ok(self.client.release([self.receipt]).await?[0])

@@ -11,7 +11,7 @@ use popq_protocol::{
 };
 
 use crate::{
-    Error,
+    Error, Rate,
     error::refused,
     time::{millis, unix_ms},
 };
@@ -152,6 +152,18 @@ pub struct GroupSettings {
     pub max_age: Option<Duration>,
     /// Dead letters move to this topic, when it exists and has room. Default: empty, and they stay.
     pub dead_letter_topic: Option<String>,
+    /// Whether keys take turns: within a priority, the next lease goes to the ready key that has the fewest.
+    /// Messages without a key share one. Default: false, and the oldest message goes first.
+    pub fair: Option<bool>,
+    /// In any span, all consumers together get at most the burst plus what this allows in the span, retries included.
+    /// Default: [`Rate::Unlimited`].
+    pub rate: Option<Rate>,
+    /// How many leases the rate allows at once after a rest. Default: zero, for 100 ms' worth and at least 1.
+    pub burst: Option<u64>,
+    /// As `rate`, for each key. Messages without a key have none. Default: [`Rate::Unlimited`].
+    pub key_rate: Option<Rate>,
+    /// As `burst`, for each key.
+    pub key_burst: Option<u64>,
     /// Where the group starts, if this makes it. Default: [`Position::Oldest`].
     pub start_at: Option<Position>,
 }
@@ -268,6 +280,36 @@ impl GroupSettings {
         Self { dead_letter_topic: Some(topic.into()), ..self }
     }
 
+    /// Sets [`fair`](Self::fair).
+    #[must_use]
+    pub fn fair(self, fair: bool) -> Self {
+        Self { fair: Some(fair), ..self }
+    }
+
+    /// Sets [`rate`](Self::rate).
+    #[must_use]
+    pub fn rate(self, rate: Rate) -> Self {
+        Self { rate: Some(rate), ..self }
+    }
+
+    /// Sets [`burst`](Self::burst).
+    #[must_use]
+    pub fn burst(self, leases: u64) -> Self {
+        Self { burst: Some(leases), ..self }
+    }
+
+    /// Sets [`key_rate`](Self::key_rate).
+    #[must_use]
+    pub fn key_rate(self, rate: Rate) -> Self {
+        Self { key_rate: Some(rate), ..self }
+    }
+
+    /// Sets [`key_burst`](Self::key_burst).
+    #[must_use]
+    pub fn key_burst(self, leases: u64) -> Self {
+        Self { key_burst: Some(leases), ..self }
+    }
+
     /// Sets [`start_at`](Self::start_at).
     #[must_use]
     pub fn start_at(self, position: Position) -> Self {
@@ -294,6 +336,11 @@ impl GroupSettings {
             filter: self.filter,
             max_age_ms: self.max_age.map(millis),
             dead_letter_topic: self.dead_letter_topic,
+            fair: self.fair,
+            rate: self.rate.map(Rate::into_wire).transpose()?,
+            burst: self.burst,
+            key_rate: self.key_rate.map(Rate::into_wire).transpose()?,
+            key_burst: self.key_burst,
         })
     }
 }
@@ -346,6 +393,16 @@ pub struct GroupInfo {
     pub max_age: Option<Duration>,
     /// See [`GroupSettings::dead_letter_topic`].
     pub dead_letter_topic: Option<String>,
+    /// See [`GroupSettings::fair`].
+    pub fair: bool,
+    /// See [`GroupSettings::rate`].
+    pub rate: Rate,
+    /// The burst that is in force. A group without a rate has none.
+    pub burst: Option<u64>,
+    /// See [`GroupSettings::key_rate`].
+    pub key_rate: Rate,
+    /// The burst that is in force for each key. A group without a rate per key has none.
+    pub key_burst: Option<u64>,
     /// See [`Client::pause_group`](crate::Client::pause_group).
     pub paused: bool,
 }
@@ -369,8 +426,15 @@ pub fn topic_info(info: wire::TopicInfo) -> TopicInfo {
 
 pub fn group_info(info: wire::GroupInfo) -> GroupInfo {
     let settings = info.settings.unwrap_or_default();
+    let (rate, burst) = Rate::from_wire(settings.rate, settings.burst());
+    let (key_rate, key_burst) = Rate::from_wire(settings.key_rate, settings.key_burst());
     GroupInfo {
         topic: info.topic,
+        fair: settings.fair(),
+        rate,
+        burst,
+        key_rate,
+        key_burst,
         group: info.group,
         invisible: Duration::from_millis(settings.invisible_ms()),
         max_in_flight: settings.max_in_flight(),

@@ -45,7 +45,21 @@ impl Client {
         receipts: impl IntoIterator<Item = Receipt>,
         delay: Duration,
     ) -> Result<Vec<Settled>, Error> {
-        self.settle(Vec::from_iter(receipts), Action::Release(wire::Release { delay_ms: delay_ms(delay)? }))
+        let release = wire::Release { delay_ms: delay_ms(delay)?, pause_key_ms: 0 };
+        self.settle(Vec::from_iter(receipts), Action::Release(release)).await
+    }
+
+    /// As [`release`](Self::release), and in the same step each message's key is paused for `pause`, of up to 30 days.
+    /// The message stays first in its key. That is the answer to an HTTP 429.
+    ///
+    /// A longer pause that the key has already stays. A message without a key waits for `pause` alone.
+    pub async fn release_and_pause_key(
+        &self,
+        receipts: impl IntoIterator<Item = Receipt>,
+        pause: Duration,
+    ) -> Result<Vec<Settled>, Error> {
+        let pause_key_ms = limits::delay("the pause", millis(pause)).map(millis).map_err(refused)?;
+        self.settle(Vec::from_iter(receipts), Action::Release(wire::Release { delay_ms: 0, pause_key_ms }))
             .await
     }
 

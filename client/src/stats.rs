@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use popq_protocol::{
-    limits,
-    wire::{self, reply::Answer, request::Call},
-};
+use popq_protocol::wire::{self, reply::Answer, request::Call};
 
 use crate::{Client, Error};
 
@@ -21,8 +18,16 @@ pub struct GroupStats {
     pub ready: u64,
     /// Those that the group's filter will pass over. Until a pop does, another filter still gets them.
     pub unmatched: u64,
-    /// Behind a busy key.
+    /// Behind a key that is busy, at its rate or paused.
     pub blocked: u64,
+    /// Those of the blocked whose keys are at their rate.
+    pub key_limited: u64,
+    /// Those of the blocked whose keys are paused.
+    pub key_paused: u64,
+    /// How many keys are paused.
+    pub paused_keys: u64,
+    /// Whether ready messages wait for the group's rate.
+    pub at_rate: bool,
     /// Popped, and not yet settled or revived.
     pub in_flight: u64,
     /// Waiting for another attempt.
@@ -57,16 +62,6 @@ pub struct GroupStats {
     pub stuck: Option<String>,
 }
 
-/// A key that holds messages back.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KeyDepth {
-    /// The key.
-    pub key: String,
-    /// How many of its messages wait behind it.
-    pub blocked: u64,
-}
-
 impl Client {
     /// The counts of each group: of all, or of those with the topic and name given.
     pub async fn stats(&self, topic: Option<&str>, group: Option<&str>) -> Result<Vec<GroupStats>, Error> {
@@ -84,30 +79,6 @@ impl Client {
             request.after = page.next;
         }
     }
-
-    /// The keys that block the most of a group's messages, the deepest first: up to `max`, at most 4,096.
-    pub async fn deepest_keys(&self, topic: &str, group: &str, max: usize) -> Result<Vec<KeyDepth>, Error> {
-        let max = max.min(limits::MAX_BATCH);
-        let mut request = wire::DeepKeys {
-            topic: topic.into(),
-            group: group.into(),
-            max: max as u32,
-            ..Default::default()
-        };
-        let mut deepest = Vec::new();
-        loop {
-            let Answer::KeyPage(page) = self.call(Call::DeepKeys(request.clone())).await? else {
-                return Err(Error::unexpected_answer());
-            };
-            deepest.extend(
-                page.keys.into_iter().map(|wire::KeyDepth { key, blocked }| KeyDepth { key, blocked }),
-            );
-            deepest.sort_by_key(|depth| std::cmp::Reverse(depth.blocked));
-            deepest.truncate(max);
-            let Some(next) = page.next else { return Ok(deepest) };
-            request.cursor = next;
-        }
-    }
 }
 
 fn group_stats(stats: wire::GroupStats) -> GroupStats {
@@ -118,6 +89,10 @@ fn group_stats(stats: wire::GroupStats) -> GroupStats {
         unmatched: stats.unmatched,
         stuck: stats.stuck,
         blocked: stats.blocked,
+        key_limited: stats.key_limited,
+        key_paused: stats.key_paused,
+        paused_keys: stats.paused_keys,
+        at_rate: stats.at_rate,
         in_flight: stats.in_flight,
         retrying: stats.retrying,
         scheduled: stats.scheduled,

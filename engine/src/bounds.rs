@@ -15,8 +15,15 @@ pub struct Bounds {
     pub search_page_rows: usize,
     /// A page of a search ends with the message that brings what it has read to this size.
     pub search_read_bytes: usize,
-    /// About the most keys and messages that one slice looks at after a limit per key was raised.
-    pub rescan_keys: usize,
+    /// The most keys that one slice of background work looks at. A page of a list reads the rows of four times as many.
+    pub slice_keys: usize,
+    /// About the memory that the keys of all groups may take, beside those that have leases.
+    pub key_cache_bytes: usize,
+    /// A parked message is written to a run once the group has parked another this many offsets behind it.
+    /// That bounds the headers that a start must read.
+    pub window_offsets: u64,
+    /// The most messages in one run.
+    pub run_messages: usize,
     /// The most dead letters that one slice moves to another topic.
     pub forward_letters: usize,
     /// About the size of the scheduled messages that one slice makes ready.
@@ -42,7 +49,10 @@ impl Default for Bounds {
             dead_page_letters: 1024,
             search_page_rows: 16_384,
             search_read_bytes: 8 << 20,
-            rescan_keys: 1024,
+            slice_keys: 512,
+            key_cache_bytes: 16 << 20,
+            window_offsets: 1 << 18,
+            run_messages: 256,
             forward_letters: 256,
             due_bytes: 1 << 20,
             trim_rows: 8192,

@@ -12,7 +12,7 @@ use crate::{
     handlers::{
         admin, authorize, dead_letters, deferred,
         idempotency::{once, recall},
-        pop, send, settle, show, stats, tokens,
+        keys, pop, send, settle, show, stats, tokens,
     },
     response::Response,
     rows::{
@@ -138,6 +138,10 @@ impl Engine {
             },
             Action::Seek(group, to) => once(tx, id, |tx| admin::seek(topics, tx, &group, to)),
             Action::RetryNow(group) => once(tx, id, |tx| admin::retry_now(topics, tx, &group)),
+            Action::PauseKey(group, key, time) => {
+                once(tx, id, |tx| keys::pause(topics, tx, &group, &key, time))
+            }
+            Action::ListKeys(group, list) => keys::list(topics, tx, &group, &list),
             Action::PutTopic(put) => once(tx, id, |tx| admin::put_topic(topics, tx, &put)),
             Action::PutGroup(put) => once(tx, id, |tx| admin::put_group(topics, tx, &put)),
             Action::DeleteTopic(topic) => once(tx, id, |tx| admin::delete_topic(topics, tx, &topic)),

@@ -19,6 +19,11 @@ pub enum Bug {
     ThinsWhatIsNeeded,
     ServesARevokedToken,
     CancelsAPlainMessage,
+    ForgetsTheRate,
+    ForgetsKeyRates,
+    KeepsItsTurn,
+    IgnoresLeasesInTurns,
+    SavesNoPause,
 }
 
 thread_local! {

@@ -12,7 +12,7 @@ use crate::{
     group::Selection,
     receipt::LeaseId,
     rows::{
-        CheckpointId, GroupId, Labels, Message, OffsetRange, Origin, StoreError, TopicId,
+        CheckpointId, Labels, Message, OffsetRange, Origin, StoreError, TopicId,
         chunks::{self, Chunk},
         deferred::{DeferredMessage, DeferredState},
         settings::PropertyIndex,
@@ -30,13 +30,12 @@ pub enum Response {
     Permitted(Option<Target>),
 }
 
-/// The topic of a search, and its group if it names one.
+/// The topic of a search.
 #[derive(Debug)]
 pub struct Target {
     pub topic: TopicId,
     pub queues: u32,
     pub indexes: Vec<PropertyIndex>,
-    pub group: Option<GroupId>,
 }
 
 #[derive(Debug)]

@@ -9,6 +9,7 @@ pub struct Tick(u64);
 
 impl Tick {
     pub const ZERO: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
 
     pub fn from_micros(micros: u64) -> Self {
         Self(micros)

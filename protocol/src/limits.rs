@@ -55,6 +55,10 @@ pub const MAX_ERROR_BYTES: usize = 2048;
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(10 * 60);
 /// The most leases that one group may hold.
 pub const MAX_IN_FLIGHT: u64 = 1_000_000;
+/// The greatest count of a rate, and the greatest burst.
+pub const MAX_RATE: u64 = 1_000_000_000;
+/// The most keys of one group that an operator can have paused.
+pub const MAX_PAUSED_KEYS: u64 = 1_000_000;
 /// The most queues in one topic.
 pub const MAX_QUEUES: u32 = 256;
 /// The most topics on one broker.

@@ -199,7 +199,7 @@ impl Config {
             max_body_bytes: self.max_body_bytes,
             revive_grace: self.revive_grace,
             header_cache_bytes: self.memory().header_cache(),
-            bounds: Bounds::default(),
+            bounds: Bounds { key_cache_bytes: self.memory().key_cache(), ..Bounds::default() },
         })
     }
 }

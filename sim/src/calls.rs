@@ -14,7 +14,21 @@ pub const ACK: Action = Action::Ack(wire::Ack { sends: Vec::new() });
 pub const RELEASE: Action = release(Duration::ZERO);
 
 pub const fn release(delay: Duration) -> Action {
-    Action::Release(wire::Release { delay_ms: delay.as_millis() as u64 })
+    Action::Release(wire::Release { delay_ms: delay.as_millis() as u64, pause_key_ms: 0 })
+}
+
+pub fn release_and_pause_key(pause: Duration) -> Action {
+    Action::Release(wire::Release { delay_ms: 0, pause_key_ms: pause.as_millis() as u64 })
+}
+
+/// Without a time, the key is paused until it is resumed.
+pub fn pause_key_of(topic: &str, group: &str, key: &str, time: Option<Duration>) -> Call {
+    let for_ms = time.map(|time| time.as_millis() as u64);
+    Call::PauseKey(wire::PauseKey { topic: topic.into(), group: group.into(), key: key.into(), for_ms })
+}
+
+pub fn rate(count: u64, period: Duration) -> Option<wire::Rate> {
+    Some(wire::Rate { count, period_ms: period.as_millis() as u64 })
 }
 
 pub fn extend(invisible: Duration) -> Action {

@@ -86,6 +86,11 @@ fn busy_broker() -> (Sim, wire::Delivery) {
 fn frames() -> Vec<Vec<u8>> {
     let (wire::Delivery { id, receipt, .. }, topic) = (busy_broker().1, String::from("t"));
     let group = wire::GroupSettings {
+        fair: Some(true),
+        rate: rate(1000, secs(1)),
+        burst: Some(500),
+        key_rate: rate(2, secs(60)),
+        key_burst: Some(2),
         invisible_ms: Some(500),
         max_in_flight: Some(9),
         max_attempts: Some(1),
@@ -148,6 +153,7 @@ fn frames() -> Vec<Vec<u8>> {
         Call::DeepKeys(wire::DeepKeys { topic, group: "default".into(), max: 9, cursor: "a".into() }),
         Call::Dead(wire::Dead { cursor, ids: vec![id - 4], ..dead(wire::DeadAction::Purge) }),
         Call::Dead(dead(wire::DeadAction::List)),
+        pause_key_of("t", "default", "k", Some(secs(1))),
         Call::Show(wire::Show { id }),
         ask("t", ms(1)),
         seek("t", "default", Some(1)),

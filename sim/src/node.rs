@@ -22,7 +22,10 @@ pub const BOUNDS: Bounds = Bounds {
     dead_page_letters: 8,
     search_page_rows: 8,
     search_read_bytes: 1 << 10,
-    rescan_keys: 4,
+    slice_keys: 2,
+    key_cache_bytes: 4 << 10,
+    window_offsets: 12,
+    run_messages: 3,
     forward_letters: 4,
     due_bytes: 4 << 10,
     trim_rows: 32,
@@ -171,9 +174,6 @@ impl Sim {
             (Response::Waiting(_), _) => return Ok(None),
             (Response::Permitted(target), Some(Call::Find(find))) => {
                 Search::find(find)?.run(&rows, target, &bounds)?
-            }
-            (Response::Permitted(target), Some(Call::DeepKeys(deep))) => {
-                Search::deep_keys(deep)?.run(&rows, target, &bounds)?
             }
             (Response::Permitted(_), Some(Call::Backup(_))) => Answer::BackedUp(Default::default()),
             (Response::Permitted(_), Some(Call::Cluster(_))) => Answer::Nodes(Default::default()),

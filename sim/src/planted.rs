@@ -24,6 +24,11 @@ fn every_planted_bug_is_caught() {
         ThinsWhatIsNeeded,
         ServesARevokedToken,
         CancelsAPlainMessage,
+        ForgetsTheRate,
+        ForgetsKeyRates,
+        KeepsItsTurn,
+        IgnoresLeasesInTurns,
+        SavesNoPause,
     ] {
         plant(Some(bug));
         let seed = (0..20).find(|&seed| std::panic::catch_unwind(|| World::new(seed).run()).is_err());

@@ -53,6 +53,27 @@ test('the charts follow a flow of messages', async (t) => {
   assert.deepEqual(heights.map((height) => height > 0), [true, true, false]);
 });
 
+test('a group says which of its messages wait for a rate, and which for a pause', async (t) => {
+  const { broker } = the;
+  await broker.popq('group create tenants default --per-key any --fair on --key-rate 1/h');
+  await broker.popq('group pause tenants default --key quiet --for 2h');
+  const ids = await broker.send('tenants', [...keyed('loud', 4), ...keyed('quiet', 2)]);
+  await broker.popq('pop tenants --max 9 --ack');
+
+  const page = await the.visit(t, groupRoute('tenants'));
+  await shows(diagnosis(page), 'Keys at their rate', '3 messages', 'Paused keys', '1 key is paused, with 2 messages');
+  assert.doesNotMatch(await diagnosis(page).innerText(), /Blocked behind keys/);
+  await shows(card(page, 'Settings'), 'keys take turns', /1 in 1h, 1 at once/);
+  await shows(row(card(page, 'Deepest keys'), 'quiet'), /Resumes in/);
+  await shows(row(card(page, 'Deepest keys'), 'loud'), 'At its rate');
+
+  await broker.popq('group set tenants default --key-rate none --rate 1/h');
+  await broker.popq('pop tenants --ack');
+  await shows(diagnosis(page), 'At its rate', '2 messages are ready');
+  await card(page, 'Deepest keys').getByRole('link', { name: 'quiet' }).click();
+  await shows(row(card(page, 'Messages'), ids[4]), 'Blocked', 'Its key is paused');
+});
+
 test('a blocked message leads to the worker that has its key', async (t) => {
   const { broker } = the;
   const ids = await broker.send('orders', keyed('customer 7', 4));
@@ -62,7 +83,7 @@ test('a blocked message leads to the worker that has its key', async (t) => {
   await shows(diagnosis(page), 'Blocked behind keys', '3 messages');
   await shows(row(card(page, 'Workers'), ids[0]), `[${worker.pid}]`, /Connected/, 'customer 7', 'attempt 1');
   await shows(card(page, 'Settings'), 'ordered');
-  await shows(card(page, 'Deepest keys'), /customer 73$/);
+  await shows(card(page, 'Deepest keys'), /customer 731$/);
 
   await card(page, 'Deepest keys').getByRole('link', { name: 'customer 7' }).click();
   await shows(card(page, 'Messages'), '4 messages');

@@ -107,9 +107,25 @@ def test_the_rules_of_sqs_are_settings(broker, create):
         "dead_letter_topic": dead.name,
         "backoff_max_ms": 0,
         "per_key": "any",
+        "fair": True,
     }
     [group] = broker.popq("group", "list", queue.name)
     assert {name: group[name] for name in wanted} == wanted
+
+
+def test_the_tenants_of_a_standard_queue_take_turns(queue):
+    for body in ["a1", "a2", "a3", "b1", "b2"]:
+        queue.send(body, MessageGroupId=body[0])
+    assert [queue.next()["Body"] for _ in range(5)] == ["a1", "b1", "a2", "b2", "a3"]
+
+
+def test_receives_heed_the_rate_and_the_pause_of_a_tenant(broker, queue):
+    broker.popq("group", "set", queue.name, "default", "--key-rate", "1/h")
+    broker.popq("group", "pause", queue.name, "default", "--key", "b")
+    for body in ["a1", "a2", "b1", "c1"]:
+        queue.send(body, MessageGroupId=body[0])
+    assert bodies(queue.take(2)) == ["a1", "c1"]
+    assert (queue.receive(), queue.counts()) == ([], (2, 2, 0))
     [topic] = [topic for topic in broker.popq("topic", "list") if topic["topic"] == queue.name]
     assert topic["dedup_window_ms"] == 300_000
 

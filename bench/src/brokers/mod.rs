@@ -57,13 +57,22 @@ pub enum Acks {
     Riding,
 }
 
+/// What a group does beside keeping each key's order. No rate is ever reached.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    Plain,
+    Fair,
+    Rate,
+    KeyRate,
+}
+
 /// A broker and its settings.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
     Popq,
     PopqOver(Transport, Acks),
     /// With this many ordered keys, in turn.
-    PopqKeyed(u64),
+    PopqKeyed(u64, Flow),
     /// Behind a relay that loses this share of packets.
     PopqRelayed(f64),
     PopqCluster,
@@ -86,7 +95,7 @@ impl Side {
         Ok(match self {
             Self::Popq => Box::new(popq::Popq::start(None).await?),
             Self::PopqOver(transport, acks) => Box::new(popq::Popq::start(None).await?.over(transport, acks)),
-            Self::PopqKeyed(keys) => Box::new(popq::Popq::start(Some(keys)).await?),
+            Self::PopqKeyed(keys, flow) => Box::new(popq::Popq::start(Some(keys)).await?.with(flow).await?),
             Self::PopqRelayed(lost) => Box::new(popq::Popq::start(None).await?.relayed(lost).await?),
             Self::PopqCluster => Box::new(popq::Nodes::start().await?),
             Self::Redis => Box::new(redis::Redis::start("always", Acks::Apart).await?),
@@ -110,8 +119,16 @@ impl Side {
                     if acks == Acks::Riding { "ack_and_pop" } else { "apart" }
                 );
             }
-            Self::PopqKeyed(u64::MAX) => "popq, distinct keys",
-            Self::PopqKeyed(keys) => return format!("popq, {keys} keys"),
+            Self::PopqKeyed(u64::MAX, _) => "popq, distinct keys",
+            Self::PopqKeyed(keys, flow) => {
+                let flow = match flow {
+                    Flow::Plain => "",
+                    Flow::Fair => ", fair",
+                    Flow::Rate => ", a rate",
+                    Flow::KeyRate => ", a rate per key",
+                };
+                return format!("popq, {keys} keys{flow}");
+            }
             Self::PopqRelayed(lost) => return format!("popq, {}% of packets lost", lost * 100.0),
             Self::PopqCluster => "popq, three nodes",
             Self::Redis => "Redis, always",
@@ -133,7 +150,7 @@ impl Side {
 
     pub fn durability(self) -> &'static str {
         match self {
-            Self::Popq | Self::PopqOver(..) | Self::PopqKeyed(_) | Self::PopqRelayed(_) => {
+            Self::Popq | Self::PopqOver(..) | Self::PopqKeyed(..) | Self::PopqRelayed(_) => {
                 "syncs sends, pops and acks before it answers"
             }
             Self::PopqCluster => "two of three nodes sync sends, pops and acks before it answers",

@@ -4,10 +4,13 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
-use popq_client::{Bytes, Client, ClientBuilder, Consumer, Delivery, Message, Receipt, Settled, Transport};
+use popq_client::{
+    Bytes, Client, ClientBuilder, Consumer, Delivery, GroupSettings, Message, Rate, Receipt, Settled,
+    Transport,
+};
 use popq_tests::{Cluster, Relay, Weather};
 
-use super::{Acks, Broker, Lane, QUEUE, Role, WAIT, shared};
+use super::{Acks, Broker, Flow, Lane, QUEUE, Role, WAIT, shared};
 use crate::ledger::Ledger;
 
 /// The one in `POPQ`, else the one that was built with this program.
@@ -51,6 +54,18 @@ impl Popq {
         let broker = popq_tests::Broker::start(binary()?)?;
         broker.client().await?.create_topic(QUEUE, Default::default()).await?;
         Ok(Self { broker, usage: Use { keys, ..USUAL }, relay: None })
+    }
+
+    pub async fn with(self, flow: Flow) -> anyhow::Result<Self> {
+        let (settings, unreached) = (GroupSettings::default(), Rate::per_second(10_000_000));
+        let settings = match flow {
+            Flow::Plain => return Ok(self),
+            Flow::Fair => settings.fair(true),
+            Flow::Rate => settings.rate(unreached),
+            Flow::KeyRate => settings.key_rate(Rate::per_second(10_000)),
+        };
+        self.broker.client().await?.create_group(QUEUE, "default", settings).await?;
+        Ok(self)
     }
 
     pub fn over(self, transport: Transport, acks: Acks) -> Self {

@@ -192,6 +192,6 @@ async fn median_us(call: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result
     Ok(times[SAMPLES / 2] as f64)
 }
 
-fn peak_mib(broker: &Broker) -> anyhow::Result<f64> {
+pub fn peak_mib(broker: &Broker) -> anyhow::Result<f64> {
     Ok((broker.process.peak_memory()? >> 20) as f64)
 }

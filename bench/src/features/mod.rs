@@ -5,10 +5,11 @@ mod failover;
 mod idle;
 mod retention;
 mod room;
+mod tenants;
 mod timers;
 mod workers;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use crate::{
     brokers::{Side, popq::binary},
@@ -57,7 +58,39 @@ pub async fn run(plan: &Plan, report: &mut impl FnMut(Row) -> anyhow::Result<()>
         row.judge(what, value, AtMost(1.2));
         report(row)?;
     }
+    many_tenants(plan, popq, report).await?;
     bounded_work(plan, popq, report).await
+}
+
+async fn many_tenants(
+    plan: &Plan,
+    popq: &Path,
+    report: &mut impl FnMut(Row) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    if plan.has("tenants-quiet") {
+        let sides = [(Side::Popq.name(), ())];
+        let mut row =
+            plan.measure("tenants-quiet", &sides, async |()| tenants::quiet_keys(popq).await).await?;
+        row.judge("leases until each quiet key has had one", row.sides[0].median("leases"), AtMost(300.0));
+        report(row)?;
+    }
+    if plan.has("tenants-many") {
+        let sides = [1_000_000, 100_000].map(|keys| (format!("{keys} keys"), keys));
+        let mut row =
+            plan.measure("tenants-many", &sides, async |keys| tenants::many_keys(popq, keys).await).await?;
+        let (what, value) = ratio(&row.sides[0], &row.sides[1], "cpu_us_per_lease");
+        row.judge(what, value, AtMost(2.0));
+        row.judge("peak_mib with 1000000 keys", row.sides[0].median("peak_mib"), AtMost(512.0));
+        report(row)?;
+    }
+    if plan.has("tenants-limited") {
+        let sides = [(10_000, 10), (1000, 1), (10_000, 3600)].map(|(keys, secs)| {
+            (format!("{keys} keys, each 1 in {secs} s"), (keys, Duration::from_secs(secs)))
+        });
+        let run = async |(keys, period)| tenants::limited_keys(popq, keys, period).await;
+        report(plan.measure("tenants-limited", &sides, run).await?)?;
+    }
+    Ok(())
 }
 
 async fn bounded_work(

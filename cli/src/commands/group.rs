@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use popq_client::{Client, GroupInfo, GroupSettings, MaxAttempts, PerKey, Position};
+use popq_client::{Client, GroupInfo, GroupSettings, MaxAttempts, PerKey, Position, Rate};
 use serde_json::{Value, json};
 
 use crate::{output::Output, values};
@@ -13,10 +13,25 @@ pub enum Group {
     Create(Settings),
     /// Change a group's settings
     Set(Settings),
-    /// Stop giving the group messages; its leases go on
-    Pause { topic: String, name: String },
+    /// Stop giving the group messages, or only those of one key; its leases go on
+    Pause {
+        topic: String,
+        name: String,
+        /// Pause this key alone
+        #[arg(long, value_name = "K", allow_hyphen_values = true)]
+        key: Option<String>,
+        /// How long to pause the key [default: until it is resumed]
+        #[arg(long = "for", value_name = "DURATION", requires = "key", value_parser = values::duration)]
+        time: Option<Duration>,
+    },
     /// Undo a pause
-    Resume { topic: String, name: String },
+    Resume {
+        topic: String,
+        name: String,
+        /// Resume this key alone; resuming a group resumes none of its keys
+        #[arg(long, value_name = "K", allow_hyphen_values = true)]
+        key: Option<String>,
+    },
     /// Make all of the group's retrying messages ready
     RetryNow { topic: String, name: String },
     /// Move a group, to replay or to skip; its leases, retries and done marks are voided
@@ -65,6 +80,21 @@ pub struct Settings {
     /// How long a key stays done under --per-key once [default: 24h]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     once_for: Option<Duration>,
+    /// Let keys take turns, so that one key's backlog delays no other [default: off]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", value_parser = on_or_off)]
+    fair: Option<bool>,
+    /// The most leases for all consumers together, like 50/s, 100/m or 1/30s; or `none` [default: none]
+    #[arg(long, value_name = "N/PERIOD", value_parser = values::rate)]
+    rate: Option<Rate>,
+    /// How many leases the rate allows at once after a rest; or `default`, for 100 ms' worth and at least 1
+    #[arg(long, value_name = "N", value_parser = burst)]
+    burst: Option<u64>,
+    /// As --rate, for each key [default: none]
+    #[arg(long, value_name = "N/PERIOD", value_parser = values::rate)]
+    key_rate: Option<Rate>,
+    /// As --burst, for each key
+    #[arg(long, value_name = "N", value_parser = burst)]
+    key_burst: Option<u64>,
     /// Skip messages that have none of these tags; '' for any
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     tags: Vec<String>,
@@ -89,8 +119,14 @@ impl Group {
                 vec![client.create_group(&given.topic, &given.name, given.settings()).await?]
             }
             Self::Set(given) => vec![client.set_group(&given.topic, &given.name, given.settings()).await?],
-            Self::Pause { topic, name } => vec![client.pause_group(&topic, &name).await?],
-            Self::Resume { topic, name } => vec![client.resume_group(&topic, &name).await?],
+            Self::Pause { topic, name, key: Some(key), time } => {
+                return pause_key(client, out, (&topic, &name), &key, time).await;
+            }
+            Self::Resume { topic, name, key: Some(key) } => {
+                return pause_key(client, out, (&topic, &name), &key, Some(Duration::ZERO)).await;
+            }
+            Self::Pause { topic, name, .. } => vec![client.pause_group(&topic, &name).await?],
+            Self::Resume { topic, name, .. } => vec![client.resume_group(&topic, &name).await?],
             Self::RetryNow { topic, name } => vec![client.retry_now(&topic, &name).await?],
             Self::Seek { topic, name, to, .. } => vec![client.seek_group(&topic, &name, to).await?],
             Self::List { topic } => client.groups(&topic).await?,
@@ -102,12 +138,34 @@ impl Group {
                 return Ok(());
             }
         };
-        out.table(&groups.iter().map(record).collect::<Vec<_>>(), &[]);
+        let hidden: &[&str] = if groups.iter().any(|group| group.fair) { &[] } else { &["fair"] };
+        out.table(&groups.iter().map(record).collect::<Vec<_>>(), hidden);
         if groups.is_empty() {
             out.note("the topic has no groups");
         }
         Ok(())
     }
+}
+
+async fn pause_key(
+    client: &Client,
+    out: &mut Output,
+    (topic, group): (&str, &str),
+    key: &str,
+    time: Option<Duration>,
+) -> anyhow::Result<()> {
+    let state = client.pause_key(topic, group, key, time).await?;
+    let until = state.paused_until.and_then(values::timestamp);
+    let record =
+        json!({"topic": topic, "group": group, "key": key, "paused": state.paused, "paused_until": until});
+    out.line(&record, || {
+        let state = match state.paused {
+            true => format!("paused until {}", until.as_deref().unwrap_or("it is resumed")),
+            false => "not paused".into(),
+        };
+        format!("key {key:?} of group {group} of topic {topic} is {state}")
+    });
+    Ok(())
 }
 
 impl Settings {
@@ -119,6 +177,9 @@ impl Settings {
         settings.backoff = self.backoff.clone();
         settings.per_key = self.per_key;
         settings.once_for = self.once_for;
+        settings.fair = self.fair;
+        (settings.rate, settings.burst) = (self.rate, self.burst);
+        (settings.key_rate, settings.key_burst) = (self.key_rate, self.key_burst);
         settings.tags = values::names(&self.tags);
         settings.filter = self.filter.clone();
         settings.max_age = self.max_age;
@@ -134,6 +195,19 @@ fn max_attempts(text: &str) -> Result<MaxAttempts, &'static str> {
         "unlimited" => Ok(MaxAttempts::Unlimited),
         _ => text.parse().map(MaxAttempts::Limited).map_err(|_| "it is a number, or `unlimited`"),
     }
+}
+
+fn on_or_off(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("it is `on` or `off`"),
+    }
+}
+
+fn burst(text: &str) -> Result<u64, &'static str> {
+    let count = if text == "default" { Some(0) } else { text.parse().ok().filter(|&count| count > 0) };
+    count.ok_or("it is a number from 1 on, or `default`")
 }
 
 fn max_age(text: &str) -> Result<Duration, String> {
@@ -173,7 +247,12 @@ fn record(info: &GroupInfo) -> Value {
             _ => json!("any"),
         },
         "once_for_ms": values::millis(info.once_for),
-        "tags": info.tags,
+        "fair": info.fair,
+        "rate": values::rate_text(info.rate),
+        "burst": info.burst,
+        "key_rate": values::rate_text(info.key_rate),
+        "key_burst": info.key_burst,
+    "tags": info.tags,
         "filter": info.filter,
         "max_age_ms": info.max_age.map(values::millis),
         "dead_letter_topic": info.dead_letter_topic,

@@ -68,7 +68,8 @@ struct Line<'a> {
     damaged: Option<bool>,
 }
 
-fn field<T, E: std::fmt::Display>(
+/// Reads a field as the flag of its name is read.
+pub fn field<T, E: std::fmt::Display>(
     name: &str,
     value: &Option<Value>,
     parse: impl Fn(&str) -> Result<T, E>,

@@ -169,7 +169,10 @@ impl Call {
             Self::Reject(settle::Reject { receipts, error }) => {
                 receipts.run(out, async |batch| client.reject(batch, &error).await).await
             }
-            Self::Release(settle::Release { receipts, delay }) => {
+            Self::Release(settle::Release { receipts, pause_key: Some(pause), .. }) => {
+                receipts.run(out, async |batch| client.release_and_pause_key(batch, pause).await).await
+            }
+            Self::Release(settle::Release { receipts, delay, pause_key: None }) => {
                 receipts.run(out, async |batch| client.release_after(batch, delay).await).await
             }
             Self::Cancel(messages) => messages.run(decide::Decision::Cancel, client, out).await,

@@ -87,7 +87,21 @@ fn why_empty(stats: &GroupStats) -> Option<String> {
         ));
     }
     let reasons = [
-        (stats.blocked, format!("blocked behind a busy key; see: popq stats {topic} --keys")),
+        (
+            if stats.at_rate { stats.ready } else { 0 },
+            format!("ready, but the group is at its rate; see: popq group list {topic}"),
+        ),
+        (
+            stats.blocked.saturating_sub(stats.key_limited + stats.key_paused),
+            format!("blocked behind a busy key; see: popq stats {topic} --keys"),
+        ),
+        (stats.key_limited, format!("behind a key that is at its rate; see: popq stats {topic} --keys")),
+        (
+            stats.key_paused,
+            format!(
+                "behind a paused key; see: popq stats {topic} --keys, and resume one with: popq group resume {topic} {group} --key K"
+            ),
+        ),
         (
             stats.retrying,
             format!("in backoff until a retry; end that with: popq group retry-now {topic} {group}"),

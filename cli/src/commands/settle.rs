@@ -39,6 +39,9 @@ pub struct Release {
     /// When they are ready again
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     pub delay: Duration,
+    /// Pause each message's key for this long, as after an HTTP 429; the message stays first in its key
+    #[arg(long, value_name = "DURATION", conflicts_with = "delay", value_parser = values::duration)]
+    pub pause_key: Option<Duration>,
 }
 
 #[derive(clap::Args)]

@@ -19,7 +19,7 @@ pub struct Stats {
     /// Only groups of this name
     #[arg(long, value_name = "G")]
     group: Option<String>,
-    /// List each group's keys that block the most messages instead
+    /// List each group's keys instead: those that are paused, then those with the greatest backlog or most leases
     #[arg(long)]
     keys: bool,
     /// Print them again and again, this often, until it is interrupted [default: 1s]
@@ -63,6 +63,10 @@ impl Stats {
         let mut hidden = vec![
             "unmatched",
             "blocked",
+            "key_limited",
+            "key_paused",
+            "paused_keys",
+            "at_rate",
             "retrying",
             "scheduled",
             "held",
@@ -107,14 +111,29 @@ fn ack_rates(before: &[GroupStats], now: &[GroupStats], between: Duration) -> Ve
 
 async fn deepest_keys(client: &Client, groups: &[GroupStats], out: &mut Output) -> anyhow::Result<()> {
     let mut records = Vec::new();
-    for GroupStats { topic, group, .. } in groups.iter().filter(|stats| stats.blocked > 0) {
-        for depth in client.deepest_keys(topic, group.as_deref().unwrap_or_default(), DEEPEST_KEYS).await? {
-            records.push(json!({"topic": topic, "group": group, "key": depth.key, "blocked": depth.blocked}));
+    for GroupStats { topic, group, .. } in
+        groups.iter().filter(|of| of.ready + of.blocked + of.in_flight + of.paused_keys > 0)
+    {
+        let Some(group) = group else { continue };
+        for key in client.deepest_keys(topic, group, DEEPEST_KEYS).await? {
+            records.push(json!({
+                "topic": topic,
+                "group": group,
+                "key": key.key,
+                "in_flight": key.in_flight,
+                "backlog": key.backlog,
+                "blocked": key.blocked,
+                "at_rate": key.at_rate,
+                "paused": key.paused,
+                "paused_until": key.paused_until.and_then(values::timestamp),
+            }));
         }
     }
-    out.table(&records, &[]);
+    let mut hidden = vec!["at_rate", "paused"];
+    hidden.retain(|field| records.iter().all(|record| record[field] == false));
+    out.table(&records, &hidden);
     if records.is_empty() {
-        out.note("no key blocks a message");
+        out.note("no key has a lease, a backlog or a pause");
     }
     Ok(())
 }
@@ -126,6 +145,10 @@ fn record(stats: &GroupStats) -> Value {
         "ready": stats.ready,
         "unmatched": stats.unmatched,
         "blocked": stats.blocked,
+        "key_limited": stats.key_limited,
+        "key_paused": stats.key_paused,
+        "paused_keys": stats.paused_keys,
+        "at_rate": stats.at_rate,
         "in_flight": stats.in_flight,
         "retrying": stats.retrying,
         "scheduled": stats.scheduled,

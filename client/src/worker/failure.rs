@@ -20,12 +20,18 @@ pub enum Verdict {
     Release {
         delay: Duration,
     },
+    PauseKey(Duration),
     /// There is no lease left to settle.
     Lost,
 }
 
 impl Verdict {
     pub const RELEASE: Self = Self::Release { delay: Duration::ZERO };
+
+    /// Whether it is an ack that sends nothing, which can share a request with others or ride on a pop.
+    pub fn is_plain_ack(&self) -> bool {
+        matches!(self, Self::Ack(sends) if sends.is_empty())
+    }
 
     pub fn nack(error: impl fmt::Display) -> Self {
         Self::Nack { error: error.to_string(), delay: None }
@@ -59,6 +65,13 @@ impl JobError {
     /// It is not yet time: the job comes back after `delay` (at most 30 days), with no attempt counted.
     pub fn snooze(delay: Duration) -> Self {
         Self::new(Verdict::Release { delay: delay.min(limits::MAX_DELAY) })
+    }
+
+    /// The job's key must rest for `pause` (at most 30 days), as after an HTTP 429. Until then no worker gets a job of
+    /// that key, and other keys go on. This job stays first in its key, with no attempt counted.
+    /// A job without a key is snoozed.
+    pub fn pause_key(pause: Duration) -> Self {
+        Self::new(Verdict::PauseKey(pause.min(limits::MAX_DELAY)))
     }
 
     /// No attempt can succeed: the message becomes a dead letter now.

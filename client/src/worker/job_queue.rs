@@ -350,8 +350,7 @@ impl JobQueue {
     /// Takes the plain acks that no settler has yet, as many as fit a request.
     pub fn take_acks(&self) -> Option<Acks<'_>> {
         let mut state = self.state();
-        let is_plain =
-            |(_, verdict): &mut (Job, Verdict)| matches!(verdict, Verdict::Ack(sends) if sends.is_empty());
+        let is_plain = |(_, verdict): &mut (Job, Verdict)| verdict.is_plain_ack();
         let jobs = Vec::from_iter(
             state.verdicts.extract_if(.., is_plain).take(limits::MAX_BATCH).map(|(job, _)| job),
         );

@@ -13,10 +13,7 @@ impl Control {
         loop {
             let (mut acks, mut others) = (Vec::new(), Vec::new());
             for (job, verdict) in self.job_queue.verdicts().await {
-                match verdict {
-                    Verdict::Ack(sends) if sends.is_empty() => acks.push(job),
-                    verdict => others.push(self.settle(job, verdict)),
-                }
+                if verdict.is_plain_ack() { acks.push(job) } else { others.push(self.settle(job, verdict)) }
             }
             if let Err(error) = try_join(self.ack(&acks), try_join_all(others)).await {
                 return error;
@@ -69,7 +66,7 @@ impl Control {
             (Settled::Ok, Verdict::Ack(_)) => |report| &mut report.acked,
             (Settled::Ok, Verdict::Nack { .. }) => |report| &mut report.nacked,
             (Settled::Ok, Verdict::Reject { .. }) => |report| &mut report.rejected,
-            (Settled::Ok, Verdict::Release { .. }) => |report| &mut report.released,
+            (Settled::Ok, Verdict::Release { .. } | Verdict::PauseKey(_)) => |report| &mut report.released,
             _ => {
                 warn_lost(&job);
                 |report| &mut report.lost
@@ -88,6 +85,7 @@ async fn tell(job: &Job, verdict: &Verdict) -> Result<Settled, Error> {
         Verdict::Nack { error, delay: Some(delay) } => lease.retry_after(*delay, error).await,
         Verdict::Reject { error } => lease.reject(error).await,
         Verdict::Release { delay } => lease.release_after(*delay).await,
+        Verdict::PauseKey(pause) => lease.release_and_pause_key(*pause).await,
         Verdict::Lost => Ok(Settled::LeaseLost),
     }
 }

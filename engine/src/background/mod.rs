@@ -18,6 +18,8 @@ use crate::{
 
 /// The most retries that one slice makes ready.
 const SLICE_RETRIES: usize = 4096;
+/// The most groups whose keys one round opens. Each mostly has few that are due.
+const GROUPS_OPENED: usize = 8;
 /// A task that cannot read the store tries again after this long.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// The wall clock can step while the broker sleeps, so a ttl is waited for in steps of this length.
@@ -28,7 +30,7 @@ pub fn run(scanner: &ReviveScanner, topics: &mut Topics, tx: &mut Transaction) {
     ready_retries(topics, tx);
     forward::forward(topics, tx);
     enqueue_due(topics, tx);
-    rescan_keys(topics, tx);
+    keep_up_keys(topics, tx);
     trim(topics, tx);
     look_ahead(topics, tx);
     expire_rows(topics, tx);
@@ -64,10 +66,14 @@ pub fn enqueue_due(topics: &mut Topics, tx: &mut Transaction) {
     }
 }
 
-fn rescan_keys(topics: &mut Topics, tx: &mut Transaction) {
-    if let Some(Owner::Group(id)) = tx.deadlines.take_due(Task::RescanKeys, tx.now) {
-        let outcome = topics.edit_group(tx, id).map_or(Ok(()), |(_, group)| group.rescan_keys(tx));
-        report(topics, tx, id, Task::RescanKeys, outcome, RETRY_AFTER);
+fn keep_up_keys(topics: &mut Topics, tx: &mut Transaction) {
+    for (task, most) in [(Task::OpenKeys, GROUPS_OPENED), (Task::RescanKeys, 1), (Task::ShelveKeys, 1)] {
+        for owner in Vec::from_iter(tx.deadlines.due(task, tx.now).take(most)) {
+            let Owner::Group(id) = owner else { continue };
+            tx.deadlines.cancel(task, id);
+            let outcome = topics.edit_group(tx, id).map_or(Ok(()), |(_, group)| group.keep_up_keys(tx, task));
+            report(topics, tx, id, task, outcome, RETRY_AFTER);
+        }
     }
 }
 

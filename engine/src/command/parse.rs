@@ -9,8 +9,8 @@ use super::{
     send::{SendLimits, due},
     settings::{GroupPatch, TopicPatch},
     types::{
-        Action, Chosen, Command, LetterAction, ListTopics, Permit, Pop, PutGroup, PutMode, PutTopic,
-        ResolveHeld, Settle, Stats,
+        Action, Chosen, Command, LetterAction, ListKeys, ListTopics, Permit, Pop, PutGroup, PutMode,
+        PutTopic, ResolveHeld, Settle, Stats,
     },
 };
 use crate::{
@@ -53,6 +53,15 @@ impl Command {
                 Action::Seek(group_name(topic, group)?, position(to))
             }
             Call::RetryNow(wire::RetryNow { topic, group }) => Action::RetryNow(group_name(topic, group)?),
+            Call::PauseKey(wire::PauseKey { topic, group, key, for_ms }) => {
+                limits::at_most("the key's size in bytes", key.len(), limits::MAX_LABEL_BYTES)?;
+                let time = for_ms.map(|ms| limits::delay("the pause", ms)).transpose()?;
+                Action::PauseKey(group_name(topic, group)?, key, time)
+            }
+            Call::DeepKeys(wire::DeepKeys { topic, group, max, cursor }) => {
+                limits::one_to("the number of keys on one page", max.into(), limits::MAX_BATCH as u64)?;
+                Action::ListKeys(group_name(topic, group)?, ListKeys { from: cursor, max: max as usize })
+            }
             Call::PutTopic(call) => Action::PutTopic(put_topic(*call)?.into()),
             Call::PutGroup(call) => Action::PutGroup(put_group(call)?.into()),
             Call::DeleteTopic(wire::DeleteTopic { topic }) => Action::DeleteTopic(topic_name(topic)?),
@@ -82,14 +91,7 @@ impl Command {
             Call::ConfirmTokens(_) => Action::ConfirmTokens,
             Call::RevokeToken(wire::RevokeToken { name }) => Action::RevokeToken(token_name(name)?),
             Call::SignOut(_) => Action::SignOut,
-            call @ (Call::Find(_)
-            | Call::DeepKeys(_)
-            | Call::Backup(_)
-            | Call::Cluster(_)
-            | Call::SignIn(_)) => {
-                return Self::permit(&call);
-            }
-            call @ (Call::Hello(_) | Call::Ping(_)) => return Self::permit(&call),
+            call => return Self::permit(&call),
         }))
     }
 
@@ -107,20 +109,13 @@ impl Command {
 
     /// Whether the engine only checks the caller's rights for this call.
     pub fn is_served_outside(call: &Call) -> bool {
-        matches!(
-            call,
-            Call::Find(_) | Call::DeepKeys(_) | Call::Backup(_) | Call::Cluster(_) | Call::SignIn(_)
-        )
+        matches!(call, Call::Find(_) | Call::Backup(_) | Call::Cluster(_) | Call::SignIn(_))
     }
 
     /// Gives the command that checks whether a caller may make a call which is served outside the engine.
     pub fn permit(call: &Call) -> Result<Self, Refusal> {
         Ok(Self(Action::Permit(match call {
-            Call::Find(find) => Permit::Read { topic: topic_name(find.topic.clone())?, group: None },
-            Call::DeepKeys(deep) => {
-                let GroupName { topic, group } = group_name(deep.topic.clone(), deep.group.clone())?;
-                Permit::Read { topic, group: Some(group) }
-            }
+            Call::Find(find) => Permit::Read(topic_name(find.topic.clone())?),
             Call::Cluster(wire::Cluster { action: Some(wire::cluster::Action::Add(_)) }) => {
                 Permit::FirstToken
             }
@@ -225,7 +220,10 @@ fn settlement(
             Settlement::End(LeaseOutcome::AckedWithSends)
         }
         Ack(_) => return Err(invalid("an ack that carries sends has exactly one receipt")),
-        Release(release) => Settlement::End(LeaseOutcome::Released { delay: delay(release.delay_ms)? }),
+        Release(release) => Settlement::End(LeaseOutcome::Released {
+            delay: delay(release.delay_ms)?,
+            pause_key: limits::delay("the pause", release.pause_key_ms)?,
+        }),
         Nack(nack) => Settlement::End(LeaseOutcome::Nacked {
             delay: nack.delay_ms.map(delay).transpose()?,
             error: kept(&nack.error),

@@ -11,8 +11,8 @@ use popq_protocol::{
 
 use crate::{
     filter::Filter,
-    group::GroupConfig,
-    rows::settings::{Compression, GroupSettings, KeyMode, PerKey, PropertyIndex, TopicSettings},
+    group::{GroupConfig, RateLimit},
+    rows::settings::{Compression, GroupSettings, KeyMode, PerKey, PropertyIndex, Rate, TopicSettings},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,6 +42,17 @@ pub struct GroupPatch {
     filter: Option<String>,
     max_age_ms: Option<u64>,
     dead_letter_topic: Option<String>,
+    fair: Option<bool>,
+    rate: RatePatch,
+    key_rate: RatePatch,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct RatePatch {
+    /// What the names of the two settings start with.
+    prefix: &'static str,
+    rate: Option<wire::Rate>,
+    burst: Option<u64>,
 }
 
 fn unknown(what: &str) -> Refusal {
@@ -154,6 +165,11 @@ impl GroupPatch {
             filter,
             max_age_ms,
             dead_letter_topic,
+            fair,
+            rate,
+            burst,
+            key_rate,
+            key_burst,
         } = wanted;
         let per_key = per_key.map(parse_per_key).transpose()?;
         max_age_ms.filter(|&ms| ms > 0).map(|ms| limits::period("max_age", ms)).transpose()?;
@@ -186,6 +202,9 @@ impl GroupPatch {
             filter,
             max_age_ms,
             dead_letter_topic,
+            fair,
+            rate: RatePatch::parse("", rate, burst)?,
+            key_rate: RatePatch::parse("key_", key_rate, key_burst)?,
         })
     }
 
@@ -215,6 +234,9 @@ impl GroupPatch {
             filter: patch.filter.unwrap_or(old.filter),
             max_age_ms: patch.max_age_ms.unwrap_or(old.max_age_ms),
             dead_letter_topic: patch.dead_letter_topic.unwrap_or(old.dead_letter_topic),
+            fair: patch.fair.unwrap_or(old.fair),
+            rate: patch.rate.applied_to(old.rate)?,
+            key_rate: patch.key_rate.applied_to(old.key_rate)?,
         };
         let filter = Filter::of(&settings)?;
         let [least, most] =
@@ -224,6 +246,37 @@ impl GroupPatch {
             return Err(Refusal::new(Code::Invalid, message));
         }
         Ok(GroupConfig { settings, filter })
+    }
+}
+
+impl RatePatch {
+    fn parse(prefix: &'static str, rate: Option<wire::Rate>, burst: Option<u64>) -> Result<Self, Refusal> {
+        if let Some(wire::Rate { count: count @ 1.., period_ms }) = rate {
+            limits::at_most(&format!("the count of {prefix}rate"), count, limits::MAX_RATE)?;
+            limits::period(&format!("the period of {prefix}rate"), period_ms)?;
+        }
+        limits::at_most(&format!("{prefix}burst"), burst.unwrap_or(0), limits::MAX_RATE)?;
+        Ok(Self { prefix, rate, burst })
+    }
+
+    /// Removing a rate removes its burst.
+    fn applied_to(self, old: Option<Rate>) -> Result<Option<Rate>, Refusal> {
+        let (prefix, old) = (self.prefix, old.unwrap_or_default());
+        let (count, period_ms) =
+            self.rate.map_or((old.count, old.period_ms), |new| (new.count, new.period_ms));
+        let new =
+            Some(Rate { count, period_ms, burst: self.burst.unwrap_or(old.burst) }).filter(|_| count > 0);
+        if new.is_none() && self.burst.is_some_and(|burst| burst > 0) {
+            return Err(Refusal::new(
+                Code::Invalid,
+                format!("{prefix}burst needs a {prefix}rate, and the group has none"),
+            ));
+        }
+        if RateLimit::of(new).recovery() > limits::MAX_AHEAD {
+            let message = format!("{prefix}burst is more than {prefix}rate allows in 10 years");
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        Ok(new)
     }
 }
 

@@ -42,6 +42,9 @@ pub enum Action {
     DeadLetters(GroupName, LetterAction, Box<LetterQuery>),
     Seek(GroupName, Position),
     RetryNow(GroupName),
+    /// Pauses a key for a time, which may be zero, or until it is resumed.
+    PauseKey(GroupName, String, Option<Duration>),
+    ListKeys(GroupName, ListKeys),
     PutTopic(Box<PutTopic>),
     PutGroup(Box<PutGroup>),
     DeleteTopic(String),
@@ -66,11 +69,8 @@ pub enum Permit {
     Admin,
     /// Revoking a token that had been given the cluster's keys would end nothing, so only the first may add a node.
     FirstToken,
-    /// The right to read the messages of a topic, which must exist, as must the group if one is named.
-    Read {
-        topic: String,
-        group: Option<String>,
-    },
+    /// The right to read the messages of a topic, which must exist.
+    Read(String),
 }
 
 #[derive(Clone, Debug)]
@@ -169,6 +169,13 @@ pub struct ListTopics {
     pub max: usize,
     /// If this is set, a topic is listed only if its group `default` moves dead letters there.
     pub dead_letter_topic: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ListKeys {
+    /// The key at which the page begins.
+    pub from: Bytes,
+    pub max: usize,
 }
 
 #[derive(Clone, Debug)]

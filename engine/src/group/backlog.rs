@@ -1,13 +1,13 @@
 //! A group's messages that are neither leased nor finished, and how they move between the places where they wait.
 //!
-//! A message is ahead of its cursor, returned, retrying, parked behind its key, or redriven. The backlog keeps
+//! A message is ahead of its cursor, returned, retrying, parked in its key's line, or redriven. The backlog keeps
 //! the rows of those places in step.
 
 use std::sync::Arc;
 
 use super::{
     cursors::Cursors,
-    keys::{KeyState, Keys},
+    keys::{Key, Keys, keyless_name},
     look_ahead::LOOK_WITHIN,
     retries::Retries,
 };
@@ -17,8 +17,8 @@ use crate::{
         GroupId, OffsetRange, PartitionId, QueueId, RowQueue, Rows, StoreError,
         chunks::Chunk,
         meta::{CursorRow, GroupCounts},
-        settings::PerKey,
-        waiting::{self, Parked, Redrive, TtlDeadline, WaitReason},
+        settings::GroupSettings,
+        waiting::{self, Parked, Redrive, TtlDeadline, Wait, WaitReason},
     },
     time::Tick,
     transaction::{Task, Transaction},
@@ -29,7 +29,10 @@ pub struct Backlog {
     pub(super) cursors: Cursors,
     pub(super) retries: Retries,
     pub(super) keys: Keys,
-    /// The ends of the ttls of parked, freed and redriven messages, so that each expires on time wherever
+    /// A pop of a fair group has asked for the messages before this sequence. Only those may be passed over for
+    /// the filter, so that a filter which is corrected before the next pop still gets the others.
+    pub(super) popped_to: u64,
+    /// The ends of the ttls of parked and redriven messages, so that each expires on time wherever
     /// it waits. Messages ahead of a cursor are counted by its look-ahead.
     ttls: RowQueue<TtlDeadline>,
 }
@@ -47,6 +50,12 @@ pub struct Front {
 }
 
 impl Front {
+    /// The first message of a key's line, which this chunk has.
+    pub fn of_parked(Parked { place, sequence, redriven_at_ms }: Parked, chunk: Arc<Chunk>) -> Self {
+        let redrive = redriven_at_ms.map(|at_ms| Redrive { place, sequence, at_ms });
+        Self { range: place, chunk, redrive, interrupted_at: u64::MAX, is_new: false }
+    }
+
     /// Within a priority, messages are popped in the order of their sequences.
     pub fn sequence(&self, offset: u64) -> u64 {
         self.redrive.map_or_else(|| self.chunk.entry(offset).sequence, |redrive| redrive.sequence)
@@ -59,17 +68,19 @@ impl Front {
 
 impl Backlog {
     pub fn restore(
+        queues: &Queues,
         tx: &mut Transaction,
         group: GroupId,
-        per_key: PerKey,
+        settings: &GroupSettings,
         counts: &GroupCounts,
         cursors: Vec<(PartitionId, CursorRow)>,
     ) -> Self {
         Self {
             group,
-            cursors: Cursors::restore(group, cursors, counts.retrying > 0 || counts.blocked > 0),
+            cursors: Cursors::restore(group, cursors, counts.retrying > 0 || counts.parked > 0),
             retries: Retries::restore(tx, group, counts),
-            keys: Keys::restore(tx, group, per_key, counts),
+            keys: Keys::restore(queues, tx, group, settings, counts),
+            popped_to: 0,
             ttls: RowQueue::stored(waiting::ttl_deadlines(group)),
         }
     }
@@ -78,9 +89,16 @@ impl Backlog {
         self.group
     }
 
-    /// How many messages a pop could examine in one queue, or in all. Some it may then pass over.
+    /// About how many messages a pop could examine in one queue, or in all. Some it may then park or pass over.
     pub fn ready(&self, queues: &Queues, only: Option<QueueId>) -> u64 {
-        queues.partitions(only).map(|(partition, end)| self.cursors.ready(partition, end)).sum()
+        let ahead = queues.partitions(only).map(|(partition, end)| self.cursors.ready(partition, end));
+        ahead.sum::<u64>() + self.keys.leasable(queues, only)
+    }
+
+    /// Gives the offset of the partition's first message that is not finished, leases aside.
+    pub fn first_unfinished(&self, rows: &Rows, partition: PartitionId) -> Result<u64, StoreError> {
+        let parked = self.keys.offsets().first(rows, partition)?;
+        Ok(self.cursors.first_unfinished(rows, partition)?.min(parked.unwrap_or(u64::MAX)))
     }
 
     pub fn front(
@@ -124,25 +142,22 @@ impl Backlog {
         outcome
     }
 
-    pub fn park(&mut self, rows: &mut Rows, state: &mut KeyState, parked: Parked) {
-        self.keys.park(rows, state, parked);
-        self.cursors.set_wait(rows, parked.place, WaitReason::Parked.into());
-    }
-
-    /// Puts the messages that their keys have freed back where they were taken from, and gives their partitions.
-    pub fn ready_freed(&mut self, rows: &mut Rows) -> Vec<PartitionId> {
-        let (freed, mut returned) = (self.keys.take_freed(), Vec::new());
-        for &Parked { place, sequence, redriven_at_ms } in &freed {
-            match redriven_at_ms {
-                Some(at_ms) => self.cursors.redrive(rows, Redrive { place, sequence, at_ms }),
-                None => {
-                    self.cursors.clear_wait(rows, place);
-                    returned.push(place);
-                }
-            }
+    /// Puts one of the front's messages in its key's line. After an error nothing has changed.
+    pub fn park(
+        &mut self,
+        tx: &mut Transaction,
+        key: Key,
+        front: &Front,
+        place: OffsetRange,
+    ) -> Result<(), StoreError> {
+        let (redrive, sequence) = (front.redrive, front.sequence(place.offset));
+        let parked = Parked { place, sequence, redriven_at_ms: redrive.map(|redrive| redrive.at_ms) };
+        self.keys.park(tx, key, parked, !front.is_new)?;
+        if !front.is_new {
+            let wait = Wait { sequence: redrive.map(|_| sequence), ..WaitReason::Parked.into() };
+            self.cursors.set_wait(&mut tx.rows, place, wait);
         }
-        self.give_back(rows, returned);
-        freed.iter().map(|freed| freed.place.partition()).collect()
+        Ok(())
     }
 
     /// Removes a message ahead of its turn, if it is returned, retrying, parked or redriven, and `is_wanted` as
@@ -155,27 +170,34 @@ impl Backlog {
         sequence: u64,
         is_wanted: impl Fn(&OffsetRange) -> bool,
     ) -> Result<bool, StoreError> {
+        let keyless = keyless_name(place.partition().queue);
+        let name = key.unwrap_or(&keyless);
+        let (key, wait) = (self.keys.find(tx, name)?, self.cursors.wait(&tx.rows, place)?);
         let rows = &mut tx.rows;
-        let mut state = key.map(|key| self.keys.state(rows, key)).transpose()?;
-        let wait = self.cursors.wait(rows, place)?;
-        let taken = match (wait.map(|wait| (wait.reason(), wait)), &mut state) {
-            (None, _) => {
+        let taken = match wait.map(|wait| (wait.reason(), wait)) {
+            None if self.keys.offsets().has(rows, place)? => {
+                let place = OffsetRange { is_fresh: true, ..place };
+                let parked =
+                    Some(Parked { place, sequence, redriven_at_ms: None }).filter(|_| is_wanted(&place));
+                return parked
+                    .map_or(Ok(false), |parked| self.keys.withdraw(tx, key, parked, false).map(|()| true));
+            }
+            None => {
                 let range = self.cursors.returned_with(rows, place)?.filter(is_wanted);
                 range.inspect(|&range| self.cursors.take_returned(rows, range, place.offset))
             }
-            (Some((WaitReason::Retrying, wait)), _) => {
+            Some((WaitReason::Retrying, wait)) => {
                 let retry = self.retries.get(rows, place, wait)?.filter(|retry| is_wanted(&retry.place));
                 retry.inspect(|retry| self.retries.remove(rows, retry)).map(|retry| retry.place)
             }
-            (Some((WaitReason::Parked, _)), None) => None,
-            (Some((WaitReason::Parked, _)), Some(state)) => {
-                let parked = self.keys.get_parked(rows, state, place.priority, sequence)?;
-                let parked = parked.filter(|parked| is_wanted(&parked.place));
-                parked
-                    .inspect(|&parked| self.keys.remove_parked(rows, state, parked))
-                    .map(|parked| parked.place)
+            Some((WaitReason::Parked, _)) => {
+                let single = self.keys.report().single(rows, name, place.priority, sequence)?;
+                let Some(single) = single.filter(|single| is_wanted(&single.place)) else { return Ok(false) };
+                self.keys.withdraw(tx, key, single, true)?;
+                self.cursors.clear_wait(&mut tx.rows, place);
+                return Ok(true);
             }
-            (Some((WaitReason::Redriven, _)), _) => {
+            Some((WaitReason::Redriven, _)) => {
                 let redrive = rows.get(&waiting::redrive(self.group, place.partition(), sequence))?;
                 let redrive = redrive.filter(|redrive| is_wanted(&redrive.place));
                 redrive
@@ -187,24 +209,23 @@ impl Backlog {
         if wait.is_some() {
             self.cursors.clear_wait(rows, place);
         }
-        if let Some(mut state) = state {
-            state.end_claim(taken);
-            self.keys.store(tx, state);
-            self.ready_freed(&mut tx.rows);
-        }
+        self.keys.drop(tx, key, taken);
         Ok(true)
     }
 
     /// Whether the message is still to be examined, or waits anywhere.
     pub fn has(&self, rows: &Rows, place: OffsetRange) -> Result<bool, StoreError> {
-        Ok(self.cursors.wait(rows, place)?.is_some() || self.cursors.next_attempt(rows, place)?.is_some())
+        Ok(self.cursors.wait(rows, place)?.is_some()
+            || self.cursors.next_attempt(rows, place)?.is_some()
+            || self.keys.offsets().has(rows, place)?)
     }
 
-    /// Forgets all retries, keys, redrives and ttls. The caller has moved every cursor.
+    /// Forgets all retries, lines, redrives and ttls. The caller has moved every cursor.
     pub fn clear(&mut self, tx: &mut Transaction) {
         tx.rows.note_freed(64 * (self.keys.parked() + self.retries.count()));
         self.retries.clear(tx);
-        self.keys.clear(&mut tx.rows);
+        self.keys.clear(tx);
+        self.popped_to = 0;
         tx.rows.delete_range(waiting::all_redrives(self.group));
         tx.rows.delete_range(waiting::ttl_deadlines(self.group));
         self.ttls = RowQueue::default();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::rate::RateLimit;
 use crate::{
     filter::Filter,
     receipt::mix,
@@ -17,6 +18,10 @@ pub struct GroupConfig {
 impl GroupConfig {
     pub fn defaults(name: &str) -> Self {
         Self { settings: GroupSettings::defaults(name), filter: None }
+    }
+
+    pub fn rate(&self) -> RateLimit {
+        RateLimit::of(self.settings.rate)
     }
 
     /// How long a message waits after its attempt has failed: the least backoff, doubled for each

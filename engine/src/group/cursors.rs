@@ -297,7 +297,26 @@ impl Cursors {
         }
     }
 
-    /// Gives those of the examined `offsets` that are returned, retrying, parked or redriven.
+    /// Gives the places of the first `most` messages that have a [`Wait`], each with it.
+    pub fn first_waits(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        most: usize,
+    ) -> Result<Vec<(OffsetRange, Wait)>, StoreError> {
+        let cursor = self.by_partition.get(&partition);
+        let Some((cursor, from)) = cursor.and_then(|cursor| Some((cursor, cursor.waits_from.get()?))) else {
+            return Ok(Vec::new());
+        };
+        let waits = rows.scan(waiting::waits_in(self.group, partition, from..u64::MAX), most)?;
+        cursor.waits_from.set(waits.first().map(|(key, _)| key.number()));
+        Ok(waits
+            .into_iter()
+            .map(|(key, wait)| (OffsetRange::new(partition, key.number(), 1), wait))
+            .collect())
+    }
+
+    /// Gives those of the examined `offsets` that are returned, retrying, singles or redriven.
     pub fn waiting_in(
         &self,
         rows: &Rows,
@@ -329,7 +348,7 @@ impl Cursors {
         Ok(found)
     }
 
-    /// Gives the offset of the partition's first message that is not finished, leases aside.
+    /// Gives the offset of the partition's first message that is not finished, but for leases, windows and runs.
     pub fn first_unfinished(&self, rows: &Rows, partition: PartitionId) -> Result<u64, StoreError> {
         let Some(cursor) = self.by_partition.get(&partition) else { return Ok(0) };
         if let Some(from) = cursor.waits_from.get() {

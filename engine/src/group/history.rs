@@ -143,6 +143,11 @@ impl History {
         }
     }
 
+    /// A seek has passed over this many messages, of which the group has no copies.
+    pub fn count_skipped(&mut self, count: u64) {
+        self.skipped += count;
+    }
+
     /// Of the offsets that a seek has just passed over, this many lie in gaps, and so were no messages.
     pub fn uncount_gaps(&mut self, count: u64) {
         self.skipped = self.skipped.saturating_sub(count);

@@ -3,8 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{
-    backlog::Backlog, checkpoint::Lease, config::GroupConfig, history::History, keys::MessageKey,
-    leases::Leases, look_ahead::Eligibility, waiters::Waiters,
+    backlog::{Backlog, Front},
+    checkpoint::Lease,
+    config::GroupConfig,
+    history::History,
+    keys::{KeyReport, KeyWait, MessageKey, keyless_name},
+    leases::Leases,
+    look_ahead::Eligibility,
+    waiters::Waiters,
 };
 use crate::{
     queues::Queues,
@@ -12,6 +18,7 @@ use crate::{
         OffsetRange, PartitionId, StoreError,
         chunks::Chunk,
         dead::{self, DeadLetter, RemovedLetter, SkipReason},
+        key_lines::Bucket,
         waiting::WaitReason,
     },
     time::Tick,
@@ -31,6 +38,7 @@ pub struct Inspection<'a> {
     pub(super) leases: &'a Leases,
     pub(super) history: &'a History,
     pub(super) waiters: &'a Waiters,
+    pub(super) bucket: Bucket,
 }
 
 /// What a group will make of the messages that a pop could examine.
@@ -41,6 +49,8 @@ pub struct Readiness {
     pub expired: u64,
     /// When the oldest message that will be delivered became ready.
     pub oldest_ms: Option<u64>,
+    /// Whether more is ready than the group's rate allows, and most of its burst is used.
+    pub is_at_rate: bool,
 }
 
 /// What the groups of one topic have in common for the partitions that they have no cursor for.
@@ -86,6 +96,8 @@ pub enum Whereabouts {
     Blocked {
         behind: Option<u64>,
     },
+    /// The message is parked until its key is resumed, or within its rate.
+    Limited(Obstacle),
     Ready {
         attempt: u32,
         obstacle: Option<Obstacle>,
@@ -109,6 +121,11 @@ pub enum Obstacle {
     Filter,
     Paused,
     MaxInFlight,
+    /// The group's rate next allows a lease at this time.
+    Rate(Tick),
+    KeyRate(Tick),
+    /// A key that is paused until it is resumed has no time.
+    KeyPause(Option<Tick>),
 }
 
 /// A client that holds leases of a group, or waits for some.
@@ -129,6 +146,10 @@ pub struct LeasedMessage {
 
 /// Counts.
 impl Inspection<'_> {
+    pub fn keys(&self) -> KeyReport<'_> {
+        self.backlog.keys.report()
+    }
+
     /// Damage is left out, since the counts are wanted most when there is some. A pop reports it.
     pub fn readiness(&self, tx: &mut Transaction, untouched: &mut Untouched) -> Readiness {
         let (cursors, mut budget) = (&self.backlog.cursors, MOST_FILTERED_AGAIN);
@@ -152,7 +173,25 @@ impl Inspection<'_> {
                 untouched.firsts(self.queues, tx).iter().find(|(_, partition)| !cursors.has(*partition));
             oldest_ms = oldest_ms.into_iter().chain(first.map(|&(ready_at_ms, _)| ready_at_ms)).min();
         }
-        Readiness { oldest_ms, ..all }
+        if let parked @ 1.. = self.keys().counts().ready {
+            all.ready += parked;
+            let since_ms = self.parked_since_ms(tx).ok().flatten().unwrap_or(tx.now.wall_ms);
+            oldest_ms = oldest_ms.into_iter().chain([since_ms]).min();
+        }
+        let (rate, now) = (self.config.rate(), tx.now.tick);
+        let is_at_rate = rate.is_low(self.bucket, now) && all.ready > rate.allowance(self.bucket, now);
+        Readiness { oldest_ms, is_at_rate, ..all }
+    }
+
+    /// Gives about the time at which the oldest of the parked messages that wait only for a pop became ready.
+    fn parked_since_ms(&self, tx: &mut Transaction) -> Result<Option<u64>, StoreError> {
+        let mut oldest_ms = None;
+        for parked in self.keys().oldest_ready(&tx.rows, self.backlog.cursors.partitions(), tx.now.tick)? {
+            let front =
+                Front::of_parked(parked, self.queues.chunk_for(tx, self.backlog.group(), parked.place)?);
+            oldest_ms = oldest_ms.into_iter().chain([front.ready_at_ms(parked.place.offset)]).min();
+        }
+        Ok(oldest_ms)
     }
 
     /// Gives the time at which the partition's first message that will be delivered became ready.
@@ -210,45 +249,62 @@ impl Inspection<'_> {
             let client = checkpoint.client().clone();
             return Ok(Whereabouts::InFlight { attempt: lease.range.attempt, until: lease.deadline, client });
         }
-        let cursors = &self.backlog.cursors;
-        let attempt = match (cursors.wait(&tx.rows, place)?, cursors.next_attempt(&tx.rows, place)?) {
-            (Some(wait), _) if wait.reason() == WaitReason::Retrying => {
-                let retry = self.backlog.retries.get(&tx.rows, place, wait)?;
-                let (attempt, error) = retry.map(|retry| (retry.place.attempt, retry.error)).unzip();
-                let (due, error) = (Tick::from_micros(wait.due_us), error.unwrap_or_default());
-                return Ok(Whereabouts::Retrying { attempt, due, error });
-            }
-            (Some(wait), _) if wait.reason() == WaitReason::Parked => return self.blocked(tx, chunk, place),
-            (None, None) => return self.finished(tx, id, chunk, place),
-            (_, attempt) => attempt.unwrap_or(1),
+        let (cursors, keys) = (&self.backlog.cursors, self.keys());
+        let (key, keyless) =
+            (chunk.delivery_labels(place.offset)?.key, keyless_name(place.partition().queue));
+        let name = key.as_deref().unwrap_or(&keyless);
+        let (attempt, is_parked) =
+            match (cursors.wait(&tx.rows, place)?, cursors.next_attempt(&tx.rows, place)?) {
+                (Some(wait), _) if wait.reason() == WaitReason::Retrying => {
+                    let retry = self.backlog.retries.get(&tx.rows, place, wait)?;
+                    let (attempt, error) = retry.map(|retry| (retry.place.attempt, retry.error)).unzip();
+                    let (due, error) = (Tick::from_micros(wait.due_us), error.unwrap_or_default());
+                    return Ok(Whereabouts::Retrying { attempt, due, error });
+                }
+                (Some(wait), _) if wait.reason() == WaitReason::Parked => {
+                    let sequence = wait.sequence.unwrap_or(chunk.entry(place.offset).sequence);
+                    (
+                        keys.single(&tx.rows, name, place.priority, sequence)?
+                            .map_or(1, |single| single.place.attempt),
+                        true,
+                    )
+                }
+                (None, None) if self.backlog.keys.offsets().has(&tx.rows, place)? => (1, true),
+                (None, None) => return self.finished(tx, id, chunk, place),
+                (_, attempt) => (attempt.unwrap_or(1), false),
+            };
+        let of_key = match keys.wait_of(&tx.rows, name, (place, is_parked), tx.now.tick)? {
+            Some(KeyWait::Others(ahead)) => return self.blocked(tx, name, ahead),
+            Some(KeyWait::Pause(until)) => Some(Obstacle::KeyPause(until)),
+            Some(KeyWait::Rate(until)) => Some(Obstacle::KeyRate(until)),
+            None => None,
         };
-        let message = Eligibility::of_new(chunk, place.offset, self.config.filter.as_ref())?;
-        let obstacle = match () {
-            () if place.offset >= cursors.offset(place.partition())
-                && message.has_expired(tx.now.wall_ms) =>
-            {
+        let (message, rate) =
+            (Eligibility::of_new(chunk, place.offset, self.config.filter.as_ref())?, self.config.rate());
+        let obstacle = match of_key {
+            Some(of_key) if is_parked => return Ok(Whereabouts::Limited(of_key)),
+            _ if place.offset >= cursors.offset(place.partition()) && message.has_expired(tx.now.wall_ms) => {
                 return Ok(Whereabouts::Expired);
             }
-            () if message.is_filtered => Some(Obstacle::Filter),
-            () if self.config.settings.paused => Some(Obstacle::Paused),
-            () => {
-                (self.leases.count() >= self.config.settings.max_in_flight).then_some(Obstacle::MaxInFlight)
-            }
+            _ if message.is_filtered => Some(Obstacle::Filter),
+            _ if self.config.settings.paused => Some(Obstacle::Paused),
+            Some(of_key) => Some(of_key),
+            _ if self.leases.count() >= self.config.settings.max_in_flight => Some(Obstacle::MaxInFlight),
+            _ => rate.is_low(self.bucket, tx.now.tick).then(|| Obstacle::Rate(rate.opens_at(self.bucket))),
         };
         Ok(Whereabouts::Ready { attempt, obstacle })
     }
 
+    /// `ahead` is a message of the key that is not leased, and comes first.
     fn blocked(
         &self,
         tx: &mut Transaction,
-        chunk: &Chunk,
-        place: OffsetRange,
+        key: &[u8],
+        ahead: Option<OffsetRange>,
     ) -> Result<Whereabouts, StoreError> {
-        let key = chunk.delivery_labels(place.offset)?.key.unwrap_or_default();
         let leased =
-            self.leases.all().find(|lease| lease.key.as_deref() == Some(&key[..])).map(|lease| lease.range);
-        let ahead = leased.or(self.backlog.keys.state(&tx.rows, &key)?.claimant(place.priority));
-        Ok(Whereabouts::Blocked { behind: ahead.map(|ahead| self.id_at(tx, ahead)).transpose()? })
+            self.leases.all().find(|lease| lease.key.as_deref() == Some(key)).map(|lease| lease.range);
+        Ok(Whereabouts::Blocked { behind: leased.or(ahead).map(|ahead| self.id_at(tx, ahead)).transpose()? })
     }
 
     fn finished(

@@ -14,8 +14,10 @@ const RAN_OUT: &str = "the lease ran out: its worker died, hung or was too slow"
 pub enum LeaseOutcome {
     Acked,
     AckedWithSends,
+    /// The message's key is paused for `pause_key`.
     Released {
         delay: Duration,
+        pause_key: Duration,
     },
     /// Without a delay, the group's backoff applies.
     Nacked {
@@ -64,6 +66,10 @@ impl LeaseOutcome {
         }
     }
 
+    pub fn key_pause(&self) -> Duration {
+        if let Self::Released { pause_key, .. } = self { *pause_key } else { Duration::ZERO }
+    }
+
     /// Gives `None` if the message is acked. With `defers_death`, a message that is out of attempts is ready at
     /// once, and the pop that reaches it makes it a dead letter.
     pub fn redelivery(
@@ -77,7 +83,7 @@ impl LeaseOutcome {
         let is_last = leased.is_last_attempt(config.settings.max_attempts);
         let (place, delay, error, dies) = match self {
             Self::Acked | Self::AckedWithSends => return None,
-            Self::Released { delay } => (leased, Some(*delay), "", false),
+            Self::Released { delay, .. } => (leased, Some(*delay), "", false),
             Self::RevivedUnstarted => (leased, Some(Duration::ZERO), "", false),
             Self::Nacked { delay, error } => (failed, *delay, &**error, is_last),
             Self::Rejected { error } => (failed, None, &**error, true),

@@ -12,7 +12,7 @@ use crate::{
     command::{GroupPatch, ListTopics, PutGroup, PutMode, PutTopic},
     group::{Group, GroupConfig},
     queues::Position,
-    rows::settings::{GroupSettings, TopicSettings},
+    rows::settings::{GroupSettings, Rate, TopicSettings},
     topic::Topic,
     topics::{GroupName, Topics},
     transaction::Transaction,
@@ -239,6 +239,11 @@ fn one_group(topic: &str, group: &GroupSettings) -> Answer {
 }
 
 fn group_info(topic: &str, group: &GroupSettings) -> wire::GroupInfo {
+    let rate = |rate: Option<Rate>| {
+        let Rate { count, period_ms, .. } = rate.unwrap_or_default();
+        Some(wire::Rate { count, period_ms })
+    };
+    let burst = |rate: Option<Rate>| Some(rate.unwrap_or_default().burst);
     let settings = wire::GroupSettings {
         invisible_ms: Some(group.invisible_ms),
         max_in_flight: Some(group.max_in_flight),
@@ -252,6 +257,11 @@ fn group_info(topic: &str, group: &GroupSettings) -> wire::GroupInfo {
         filter: Some(group.filter.clone()),
         max_age_ms: Some(group.max_age_ms),
         dead_letter_topic: Some(group.dead_letter_topic.clone()),
+        fair: Some(group.fair),
+        rate: rate(group.rate),
+        burst: burst(group.rate),
+        key_rate: rate(group.key_rate),
+        key_burst: burst(group.key_rate),
     };
     wire::GroupInfo { topic: topic.to_owned(), group: group.name.clone(), settings: Some(settings) }
 }

@@ -41,14 +41,12 @@ pub fn admit(
 
 /// Finds what a search is about, for a caller that is admitted.
 pub fn target(topics: &Topics, permit: &Permit) -> Result<Option<Target>, Refusal> {
-    let Permit::Read { topic, group } = permit else { return Ok(None) };
+    let Permit::Read(topic) = permit else { return Ok(None) };
     let topic = topics.named(topic)?;
-    let group = group.as_deref().map(|name| topic.group(name)).transpose()?.map(|group| group.id());
     Ok(Some(Target {
         topic: topic.id(),
         queues: topic.settings().queues,
         indexes: topic.settings().indexes.clone(),
-        group,
     }))
 }
 
@@ -95,8 +93,9 @@ impl Check<'_> {
             Action::Pop(pop) => caller.needs(Pop, &pop.group.topic),
             Action::Settle(settles) => self.settles(settles),
             Action::Show(id) => self.message(Pop, *id),
-            Action::Permit(Permit::Read { topic, .. }) => caller.needs(Pop, topic),
+            Action::Permit(Permit::Read(topic)) => caller.needs(Pop, topic),
             Action::Workers(group)
+            | Action::ListKeys(group, _)
             | Action::AckLate(group, _)
             | Action::DeadLetters(group, LetterAction::List | LetterAction::ListBriefly, _) => {
                 caller.needs(Pop, &group.topic)
@@ -118,6 +117,7 @@ impl Check<'_> {
             Action::DeleteTopic(topic) => caller.needs(Manage, topic),
             Action::DeleteGroup(group)
             | Action::RetryNow(group)
+            | Action::PauseKey(group, ..)
             | Action::Seek(group, _)
             | Action::DeadLetters(group, ..) => caller.needs(Manage, &group.topic),
             Action::CreateToken(..)

@@ -6,6 +6,7 @@ pub mod authorize;
 pub mod dead_letters;
 pub mod deferred;
 pub mod idempotency;
+pub mod keys;
 pub mod pop;
 pub mod send;
 pub mod settle;

@@ -50,7 +50,7 @@ pub fn pop(
             group.wait(tx, waiter, only, pop.terms.max, client);
             Response::Waiting(pop_again(group_serial))
         }
-        _ if taken.has_more && !group.settings().paused => return Err(group_is_full(group)),
+        _ if taken.has_more && group.is_full() => return Err(group_is_full(group)),
         _ => Response::Answer(Answer::Popped(wire::Popped { group_serial, ..Default::default() })),
     };
     Ok((response, taken.passed))

@@ -69,6 +69,18 @@ fn explain_deferred(group: &str, state: &DeferredState) -> wire::Whereabouts {
     wire::Whereabouts { group: group.into(), until_ms: state.due_ms, ..found }
 }
 
+fn held_up(state: State, obstacle: Obstacle, now: Now) -> wire::Whereabouts {
+    let (reason, until) = match obstacle {
+        Obstacle::Filter => ("the group has not reached it, and its filter will skip it", None),
+        Obstacle::Paused => ("the group is paused", None),
+        Obstacle::MaxInFlight => ("the group is at its max_in_flight", None),
+        Obstacle::Rate(until) => ("the group is at its rate", Some(until)),
+        Obstacle::KeyRate(until) => ("its key is at the group's key_rate", Some(until)),
+        Obstacle::KeyPause(until) => ("its key is paused", until),
+    };
+    wire::Whereabouts { until_ms: until.map(|until| now.wall_ms_at(until)), ..is(state, reason) }
+}
+
 fn explain(whereabouts: Whereabouts, now: Now) -> wire::Whereabouts {
     let died = |attempt, error, reason: &str| wire::Whereabouts {
         attempt: Some(attempt),
@@ -92,14 +104,11 @@ fn explain(whereabouts: Whereabouts, now: Now) -> wire::Whereabouts {
             wire::Whereabouts { behind, ..is(State::Blocked, "another message has its key") }
         }
         Whereabouts::Ready { attempt, obstacle } => {
-            let reason = match obstacle {
-                Some(Obstacle::Filter) => "the group has not reached it, and its filter will skip it",
-                Some(Obstacle::Paused) => "the group is paused",
-                Some(Obstacle::MaxInFlight) => "the group is at its max_in_flight",
-                None => "no pop has reached it",
-            };
-            wire::Whereabouts { attempt: Some(attempt), ..is(State::Ready, reason) }
+            let found = obstacle
+                .map_or(is(State::Ready, "no pop has reached it"), |of| held_up(State::Ready, of, now));
+            wire::Whereabouts { attempt: Some(attempt), ..found }
         }
+        Whereabouts::Limited(obstacle) => held_up(State::Blocked, obstacle, now),
         Whereabouts::Dead(letter) => {
             died(letter.place.attempt, letter.error, "it was rejected, or is out of attempts")
         }

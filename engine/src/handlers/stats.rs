@@ -128,13 +128,18 @@ fn group_line(
     untouched: &mut Untouched,
     shared: wire::GroupStats,
 ) -> wire::GroupStats {
-    let (counts, readiness) = (group.counts(), group.inspect(topic.queues()).readiness(tx, untouched));
+    let (counts, inspection) = (group.counts(), group.inspect(topic.queues()));
+    let (readiness, keys) = (inspection.readiness(tx, untouched), inspection.keys());
     wire::GroupStats {
         group: Some(group.settings().name.clone()),
         ready: readiness.ready,
         unmatched: readiness.unmatched,
         stuck: tx.stuck.of(topic.id(), Some(group.id())),
-        blocked: counts.blocked,
+        blocked: keys.blocked(),
+        key_limited: keys.counts().limited,
+        key_paused: keys.counts().paused,
+        paused_keys: keys.counts().paused_keys,
+        at_rate: readiness.is_at_rate,
         skipped: counts.skipped,
         expired: counts.expired + readiness.expired,
         damaged: counts.damaged,

@@ -59,6 +59,11 @@ pub struct CursorTarget {
     pub in_gaps: u64,
 }
 
+/// This is part of the stored format: a key must keep its queue in every release.
+pub fn queue_of_key(key: &[u8], queues: u32) -> QueueId {
+    QueueId(if queues == 1 { 0 } else { (crc_fast::crc32_iscsi(key) % queues) as u16 })
+}
+
 /// What the queues hold.
 impl Queues {
     pub fn new(
@@ -110,6 +115,11 @@ impl Queues {
     /// Whether a message that the queues still hold may have a ttl.
     pub fn has_ttls(&self) -> bool {
         self.partitions.values().any(|(start, end)| start.offset < end.ttls_end.unwrap_or(end.offset))
+    }
+
+    /// Whether any of the topic's messages may ever have had a key.
+    pub fn has_had_keys(&self) -> bool {
+        self.partitions.values().any(|(_, end)| !end.is_keyless)
     }
 
     pub fn has_trimmed(&self, place: OffsetRange) -> bool {
@@ -194,18 +204,14 @@ impl Queues {
     }
 
     fn queue_for(&mut self, key: Option<&str>, spread: &mut Spread) -> QueueId {
-        let queue = match key {
-            // This is part of the stored format: a key must keep its queue in every release.
-            Some(key) => crc_fast::crc32_iscsi(key.as_bytes()) % self.settings.queues,
-            None => {
-                if spread.placed.is_multiple_of(spread.stretch) {
-                    self.last_queue = (self.last_queue + 1) % self.settings.queues;
-                }
-                spread.placed += 1;
-                self.last_queue
-            }
-        };
-        QueueId(queue as u16)
+        if let Some(key) = key {
+            return queue_of_key(key.as_bytes(), self.settings.queues);
+        }
+        if spread.placed.is_multiple_of(spread.stretch) {
+            self.last_queue = (self.last_queue + 1) % self.settings.queues;
+        }
+        spread.placed += 1;
+        QueueId(self.last_queue as u16)
     }
 
     /// Says whether a message was appended since the last call.

@@ -107,6 +107,10 @@ pub fn done_key(group: GroupId, key: &[u8]) -> Key<Marker> {
     key_lines::of_group(group).kind(1).bytes(key).key()
 }
 
+pub fn done_keys(group: GroupId) -> KeyRange<Marker> {
+    key_lines::of_group(group).kind(1).all()
+}
+
 /// The marker of a dashboard link that is used, or of a session that is signed out.
 pub fn ended_pass(id: u128) -> Key<Marker> {
     Prefix::of(Family::Keys).kind(2).bytes(&id.to_be_bytes()).key()

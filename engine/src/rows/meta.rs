@@ -11,7 +11,9 @@ use super::{
     family::Family,
     ids::{GroupId, PartitionId, TopicId},
     key::{Key, KeyRange, Prefix, RawKey, parse_partition, whole_family},
+    key_lines::{Bucket, KeyCounts},
     overlay::Rows,
+    parked::ParkedCount,
     settings::{GroupSettings, TopicSettings},
 };
 
@@ -34,7 +36,7 @@ pub struct State {
     /// The number that the next topic, group or token gets.
     #[prost(uint64, tag = "6")]
     pub next_number: u64,
-    /// When the last marker runs out.
+    /// When the last marker runs out, or the last group's rate has recovered.
     #[prost(uint64, tag = "7")]
     pub markers_until_us: u64,
     /// The stalls that the present grace makes up for, oldest first.
@@ -102,6 +104,9 @@ pub struct PartitionEnd {
     /// No message from this offset on has a ttl. If the field is absent, any may have one.
     #[prost(uint64, optional, tag = "4")]
     pub ttls_end: Option<u64>,
+    /// Whether it is known that no message of the partition has ever had a key.
+    #[prost(bool, tag = "5")]
+    pub is_keyless: bool,
 }
 
 /// Of the messages of one partition that a group has yet to examine, a tally counts those that it will not deliver.
@@ -140,9 +145,9 @@ pub struct GroupCounts {
     /// The number of retry-nows so far.
     #[prost(uint64, tag = "5")]
     pub retry_generation: u64,
-    /// The messages that are parked behind their keys.
+    /// The messages that are parked in the lines of their keys.
     #[prost(uint64, tag = "6")]
-    pub blocked: u64,
+    pub parked: u64,
     #[prost(uint64, tag = "7")]
     pub skipped: u64,
     #[prost(uint64, tag = "8")]
@@ -150,7 +155,7 @@ pub struct GroupCounts {
     /// How many keys have a row of their own.
     #[prost(uint64, tag = "9")]
     pub key_rows: u64,
-    /// The keys from this one on may have room for messages that are parked.
+    /// The rows of the keys from this one on may be out of date with the group's settings.
     #[prost(bytes = "vec", optional, tag = "10")]
     pub rescan_from: Option<Vec<u8>>,
     #[prost(uint64, tag = "11")]
@@ -172,6 +177,24 @@ pub struct GroupCounts {
     /// Whether the filter has changed since the group examined a message, which may now wait and not match.
     #[prost(bool, tag = "17")]
     pub filter_changed: bool,
+    /// What the group has used of its rate.
+    #[prost(message, optional, tag = "18")]
+    pub bucket: Option<Bucket>,
+    /// The partitions that have pages of parked offsets.
+    #[prost(message, repeated, tag = "19")]
+    pub parked_in: Vec<ParkedCount>,
+    /// The sum of the counts in the keys' rows.
+    #[prost(message, optional, tag = "20")]
+    pub in_key_rows: Option<KeyCounts>,
+    /// The number of seeks so far. The lines in a key's row from before the last are void.
+    #[prost(uint64, tag = "21")]
+    pub key_generation: u64,
+    /// The turn that the next line gets.
+    #[prost(uint64, tag = "22")]
+    pub next_turn: u64,
+    /// By this time every key's bucket is full, unless the key's row says otherwise.
+    #[prost(uint64, tag = "23")]
+    pub buckets_full_at_ns: u64,
 }
 
 /// Where a group is in one partition.

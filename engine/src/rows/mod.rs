@@ -26,6 +26,7 @@ pub mod meta;
 mod offset_range;
 pub mod open_chunk;
 mod overlay;
+pub mod parked;
 mod queue;
 pub mod settings;
 mod store;

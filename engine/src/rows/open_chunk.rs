@@ -39,6 +39,7 @@ pub struct OpenChunk {
     last_sequence: u64,
     last_ready_at_ms: u64,
     ttls_end: u64,
+    is_keyless: bool,
 }
 
 impl OpenChunk {
@@ -53,6 +54,7 @@ impl OpenChunk {
             last_sequence: 0,
             last_ready_at_ms: 0,
             ttls_end: end.ttls_end.unwrap_or(end.offset),
+            is_keyless: end.is_keyless || end.offset == 0,
         }
     }
 
@@ -72,6 +74,7 @@ impl OpenChunk {
             bytes: self.header.partition_bytes,
             last_ms: self.last_ready_at_ms,
             ttls_end: Some(self.ttls_end),
+            is_keyless: self.is_keyless,
         }
     }
 
@@ -84,6 +87,7 @@ impl OpenChunk {
         let (body, labels_before) = (message.body.clone(), self.labels.len());
         if let Some(labels) = message.labels {
             labels.encode_raw(&mut self.labels);
+            self.is_keyless &= labels.key.is_none();
             if labels.ttl_ms.is_some() {
                 self.ttls_end = self.partition_end().offset + 1;
             }

@@ -74,6 +74,16 @@ impl<T: Queued> RowQueue<T> {
         Some(row)
     }
 
+    /// Goes on past the row that [`first`](Self::first) has just given, and leaves it stored. It may come again.
+    pub fn skip_first(&mut self) {
+        self.front.pop_first();
+    }
+
+    /// Whether [`first`](Self::first) may give a row.
+    pub fn may_have_rows(&self) -> bool {
+        !self.front.is_empty() || self.rest.is_some()
+    }
+
     /// Removes a row, wherever it is.
     pub fn remove(&mut self, rows: &mut Rows, key: Key<T>) {
         self.front.remove(&key.bytes);

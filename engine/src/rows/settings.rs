@@ -79,6 +79,24 @@ pub struct GroupSettings {
     /// The name is empty if dead letters stay in the group.
     #[prost(string, tag = "13")]
     pub dead_letter_topic: String,
+    #[prost(bool, tag = "14")]
+    pub fair: bool,
+    #[prost(message, optional, tag = "15")]
+    pub rate: Option<Rate>,
+    #[prost(message, optional, tag = "16")]
+    pub key_rate: Option<Rate>,
+}
+
+/// A number of leases per period. Neither is 0.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Rate {
+    #[prost(uint64, tag = "1")]
+    pub count: u64,
+    #[prost(uint64, tag = "2")]
+    pub period_ms: u64,
+    /// 0 means the default for the rate.
+    #[prost(uint64, tag = "3")]
+    pub burst: u64,
 }
 
 /// What a group allows messages that have the same key.

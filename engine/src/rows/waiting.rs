@@ -52,7 +52,7 @@ impl Queued for Redrive {
     const PREFIX_BYTES: usize = 20;
 }
 
-/// A message that waits for its key.
+/// A message in the line of its key. It has this row if it is a single: if it has come back, or was redriven.
 #[derive(Clone, Copy, Message)]
 pub struct Parked {
     #[prost(message, required, tag = "1")]
@@ -63,7 +63,7 @@ pub struct Parked {
     pub redriven_at_ms: Option<u64>,
 }
 
-/// Each retrying, parked or redriven message has this row under its offset, for trimming and `show`.
+/// Each retrying or redriven message, and each single, has this row under its offset, for trimming and `show`.
 #[derive(Clone, Copy, Message)]
 pub struct Wait {
     #[prost(enumeration = "WaitReason", tag = "1")]
@@ -73,6 +73,9 @@ pub struct Wait {
     pub generation: u64,
     #[prost(uint64, tag = "3")]
     pub due_us: u64,
+    /// This finds the row of a single that was redriven. Any other has the sequence that is in its chunk.
+    #[prost(uint64, optional, tag = "4")]
+    pub sequence: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -113,8 +116,12 @@ const REDRIVES: u8 = 2;
 const PARKED: u8 = 3;
 const WAITS: u8 = 4;
 const TTLS: u8 = 5;
+pub(super) const PAGES: u8 = 6;
+pub(super) const RUNS: u8 = 7;
+pub(super) const READY_KEYS: u8 = 8;
+pub(super) const KEY_TIMERS: u8 = 9;
 
-fn table(group: GroupId, kind: u8) -> Prefix {
+pub(super) fn table(group: GroupId, kind: u8) -> Prefix {
     Prefix::of(Family::Retries).group(group).kind(kind)
 }
 
@@ -153,15 +160,15 @@ pub fn all_redrives(group: GroupId) -> KeyRange<Redrive> {
     table(group, REDRIVES).all()
 }
 
-pub fn parked(group: GroupId, key: &[u8], priority: u32, sequence: u64) -> Key<Parked> {
+pub fn single(group: GroupId, key: &[u8], priority: u32, sequence: u64) -> Key<Parked> {
     table(group, PARKED).text(key).kind(priority as u8).number(sequence).key()
 }
 
-pub fn parked_from(group: GroupId, key: &[u8], priority: u32, sequence: u64) -> KeyRange<Parked> {
+pub fn singles_from(group: GroupId, key: &[u8], priority: u32, sequence: u64) -> KeyRange<Parked> {
     table(group, PARKED).text(key).kind(priority as u8).numbered(sequence..u64::MAX)
 }
 
-pub fn all_parked(group: GroupId) -> KeyRange<Parked> {
+pub fn all_singles(group: GroupId) -> KeyRange<Parked> {
     table(group, PARKED).all()
 }
 

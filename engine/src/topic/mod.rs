@@ -91,7 +91,8 @@ impl Topic {
         };
         for (id, StoredGroup { settings, counts, cursors }) in stored.groups {
             let filter = Filter::of(&settings).map_err(|fault| meta::group(id).damaged(fault))?;
-            let group = Group::restore(tx, id, GroupConfig { settings, filter }, counts, cursors);
+            let group =
+                Group::restore(&topic.queues, tx, id, GroupConfig { settings, filter }, counts, cursors)?;
             topic.groups.insert(tx, group);
         }
         if topic.queues.messages() > 0 {
@@ -240,7 +241,7 @@ impl Topic {
     ) -> Result<(), StoreError> {
         let targets = self.queues.targets_at(tx, from)?;
         let id = GroupId { topic: self.id(), number: tx.take_number() };
-        let group = Group::create(tx, id, config, targets);
+        let group = Group::create(&self.queues, tx, id, config, targets);
         self.groups.insert(tx, group);
         for partition in std::mem::take(&mut self.look_aheads).into_keys() {
             self.queues.set_tally(tx, partition, None);
@@ -400,7 +401,7 @@ impl Topic {
         tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick + pause);
     }
 
-    /// Has the groups look ahead that may pass over new messages. A topic without groups looks ahead itself,
+    /// Has the groups look ahead that sort new messages, or may pass over some. A topic without groups looks ahead itself,
     /// while `budget` lasts, and says when on the wall clock to look again.
     pub fn look_ahead(
         &mut self,
@@ -408,7 +409,7 @@ impl Topic {
         budget: &mut usize,
     ) -> Result<Option<u64>, StoreError> {
         let (has_ttls, mut next_ms) = (self.queues.has_ttls(), None);
-        for group in self.groups.iter().filter(|group| group.may_pass_over_new_messages(has_ttls)) {
+        for group in self.groups.iter().filter(|group| group.looks_ahead(has_ttls)) {
             tx.deadlines.no_later_than(Task::LookAhead, group.id(), tx.now.tick);
         }
         if self.groups.count() == 0 && has_ttls {

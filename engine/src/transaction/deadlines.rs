@@ -21,9 +21,13 @@ pub enum Task {
     Forward,
     /// Makes a group's retries ready.
     Retry,
-    /// Frees the parked messages that a group's keys have room for.
+    /// Looks at a group's keys whose pauses have ended, or whose rates allow a lease again.
+    OpenKeys,
+    /// Looks at all of a group's keys, after a change of its settings or a seek.
     RescanKeys,
-    /// Counts or expires the waiting messages that will not be delivered.
+    /// Moves a group's idle keys from memory to rows.
+    ShelveKeys,
+    /// Counts or expires the waiting messages that will not be delivered, and sorts those of a fair group.
     LookAhead,
     /// Makes a topic's scheduled messages ready. This task alone runs on the wall clock.
     EnqueueDue,
@@ -31,15 +35,17 @@ pub enum Task {
     Trim,
     /// Deletes old answers, ack records and markers.
     ExpireRows,
-    /// Wakes more of a group's waiting pops.
+    /// Wakes more of a group's waiting pops, or those that its rate has kept waiting.
     Wake,
 }
 
 impl Task {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Forward,
         Self::Retry,
+        Self::OpenKeys,
         Self::RescanKeys,
+        Self::ShelveKeys,
         Self::LookAhead,
         Self::EnqueueDue,
         Self::Trim,

@@ -8,6 +8,7 @@ mod answers;
 mod changes;
 mod checkpoints;
 mod deadlines;
+mod key_memory;
 mod open_chunks;
 mod row_expiry;
 mod stuck;
@@ -22,6 +23,7 @@ use answers::Answers;
 pub use changes::Changes;
 pub use checkpoints::Checkpoints;
 pub use deadlines::{Deadlines, Owner, Task};
+use key_memory::KeyMemory;
 use open_chunks::OpenChunks;
 use popq_protocol::wire::reply::Answer;
 use row_expiry::{ANSWERS_LAST, RowExpiry, marker};
@@ -54,6 +56,7 @@ pub struct Transaction {
     pub deadlines: Deadlines,
     pub changes: Changes,
     pub stuck: Stuck,
+    pub key_memory: KeyMemory,
     state: State,
     /// The group that each waiting pop waits for.
     waiters: BTreeMap<WaiterId, GroupId>,
@@ -80,6 +83,7 @@ impl Transaction {
             deadlines,
             changes: Changes::default(),
             stuck: Stuck::default(),
+            key_memory: KeyMemory::default(),
             state,
             waiters: BTreeMap::new(),
             woken: Vec::new(),
@@ -181,11 +185,17 @@ impl Transaction {
         };
     }
 
+    /// Has the clock saved until then, so that a restart does not put that time off.
+    pub fn keep_clock_until(&mut self, time: Tick) {
+        self.state.markers_until_us = self.state.markers_until_us.max(time.as_micros());
+    }
+
     /// Whether anything depends on the broker's clock running truly.
     pub fn needs_clock(&self) -> bool {
         !self.checkpoints.is_empty()
             || !self.holding.is_empty()
             || self.deadlines.has_any(Task::Retry)
+            || self.deadlines.has_any(Task::OpenKeys)
             || self.state.clock_us < self.state.markers_until_us
     }
 

@@ -15,7 +15,9 @@ impl Stuck {
         let failure = match task {
             Task::Forward => "its dead letters cannot move",
             Task::Retry => "its retries cannot be made ready",
+            Task::OpenKeys => "the pauses and rates of its keys cannot end",
             Task::RescanKeys => "its blocked messages cannot be freed",
+            Task::ShelveKeys => "its idle keys cannot leave memory",
             Task::LookAhead => "its waiting messages cannot be counted or expired",
             Task::EnqueueDue => "its scheduled messages cannot be made ready",
             Task::Trim => "its finished messages cannot be removed",

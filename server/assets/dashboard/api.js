@@ -7,6 +7,10 @@
  * @property {number} ready
  * @property {number} unmatched The group's filter will pass over these. They are not among the ready ones.
  * @property {number} blocked
+ * @property {number} key_limited These are among the blocked, and their keys are at their rate.
+ * @property {number} key_paused These are among the blocked, and their keys are paused.
+ * @property {number} paused_keys
+ * @property {boolean} at_rate It says whether ready messages wait for the group's rate.
  * @property {number} in_flight
  * @property {number} retrying
  * @property {number} scheduled
@@ -40,6 +44,9 @@
  * @property {number} backoff_max_ms
  * @property {string} per_key
  * @property {number} once_for_ms
+ * @property {boolean} fair
+ * @property {Rate | null} rate
+ * @property {Rate | null} key_rate
  * @property {string[]} tags
  * @property {string | null} filter
  * @property {number | null} max_age_ms
@@ -78,7 +85,8 @@
  * @typedef {{now_ms: number, version: string, token: Token, truncated: boolean, groups: Stats[]}} Overview
  * @typedef {{id: string, key: string | null, attempt: number, until_ms: number}} Lease
  * @typedef {{client: string, connected: boolean | null, waiting: number, in_flight: number, leases: Lease[]}} Worker
- * @typedef {{key: string, blocked: number}} Key
+ * @typedef {{count: number, period_ms: number, burst: number}} Rate
+ * @typedef {{key: string, backlog: number, in_flight: number, at_rate: boolean, paused: boolean, paused_until_ms: number | null}} Key
  * @typedef {{now_ms: number, stats: Stats, settings: Settings, keys: Key[], keys_complete: boolean, workers_total: number, workers: Worker[]}} Group
  * @typedef {{error: string | null, count: number, last_died_at_ms: number, ids: string[]}} DeadError
  * @typedef {{as_of: number, total: number, complete: boolean, errors: DeadError[]}} Dead

@@ -32,6 +32,12 @@ export const rank = (level) => Object.keys(LEVELS).indexOf(level);
 /** @param {number} n */
 const messagesAre = (n) => plural(n, 'message is', 'messages are');
 
+/**
+ * These are blocked by other messages of their keys, and neither by a rate nor by a pause.
+ * @param {Stats} stats
+ */
+const behindOthers = (stats) => stats.blocked - stats.key_limited - stats.key_paused;
+
 /** @param {Evidence} evidence */
 const nothingAcked = ({ lately }) => lately.span >= LATELY_MS && lately.acked === 0;
 
@@ -73,7 +79,7 @@ const paused = ({ stats }) =>
 /** @type {Rule} */
 function noWorker({ stats, lately, workers }) {
   const someoneWorks = stats.in_flight > heldBy(goneHolders(workers));
-  const unattended = stats.ready > 0 && !stats.waiting && !someoneWorks && !lately.popped;
+  const unattended = stats.ready > 0 && !stats.waiting && !someoneWorks && !lately.popped && !stats.at_rate;
   const age = stats.oldest_ready_age_ms ?? 0;
   return (
     unattended && !stats.paused && stats.group !== null && {
@@ -93,7 +99,7 @@ function holderGone({ stats, workers }) {
   const held = heldBy(gone);
   return (
     held > 0 && {
-      level: held >= stats.in_flight && stats.blocked > 0 ? 'stuck' : 'warn',
+      level: held >= stats.in_flight && behindOthers(stats) > 0 ? 'stuck' : 'warn',
       title: 'Held by a disconnected worker',
       detail: `${messagesAre(held)} leased to ${plural(gone.length, 'client that has', 'clients that have')} gone.`,
       advice: 'Each comes back at its deadline, unless its receipt is used first. Shorter leases come back sooner.',
@@ -123,16 +129,46 @@ function blocked(evidence) {
   const harmless = stats.ready > 0 || (lately.acked > 0 && !stats.waiting);
   const still = nothingAcked(evidence) || (headsFail && !lately.acked);
   return (
-    stats.blocked > 0 && {
+    behindOthers(stats) > 0 && {
       level: harmless ? 'note' : still ? 'stuck' : 'warn',
       title: 'Blocked behind keys',
-      detail: `${messagesAre(stats.blocked)} behind an earlier one of the same key${headsFail ? ', which is in backoff' : ''}.`,
+      detail: `${messagesAre(behindOthers(stats))} behind an earlier one of the same key${headsFail ? ', which is in backoff' : ''}.`,
       advice:
         'A key moves on when the message that has it is acked or dies. ' +
         (stats.may_read ? 'Open one of the deepest keys to see which that is.' : 'A token with the pop right can see which that is.'),
     }
   );
 }
+
+/** @type {Rule} */
+const atRate = ({ stats }) =>
+  stats.at_rate && !stats.paused && {
+    level: 'note',
+    title: 'At its rate',
+    detail: `${messagesAre(stats.ready)} ready, and the group’s rate allows no more leases for now.`,
+    advice: 'More workers will not help. Raise the rate if what they call can take it.',
+    command: `popq group set ${stats.topic} ${stats.group} --rate N/s`,
+  };
+
+/** @type {Rule} */
+const keysAtRate = ({ stats }) =>
+  stats.key_limited > 0 && {
+    level: 'note',
+    title: 'Keys at their rate',
+    detail: `${messagesAre(stats.key_limited)} waiting for the rate per key. Other keys go on.`,
+    advice: 'More workers will not help those keys.',
+    command: `popq group set ${stats.topic} ${stats.group} --key-rate N/s`,
+  };
+
+/** @type {Rule} */
+const keysPaused = ({ stats }) =>
+  stats.paused_keys > 0 && {
+    level: stats.key_paused > 0 ? 'warn' : 'note',
+    title: 'Paused keys',
+    detail: `${plural(stats.paused_keys, 'key is', 'keys are')} paused, with ${plural(stats.key_paused, 'message')} waiting. Other keys go on.`,
+    advice: 'A pause for a time ends by itself. Any other lasts until its key is resumed.',
+    command: `popq group resume ${stats.topic} ${stats.group} --key K`,
+  };
 
 /** @type {Rule} */
 const inBackoff = ({ stats, lately }) =>
@@ -193,7 +229,7 @@ function growing({ stats, samples, lately }) {
       level: 'warn',
       title: 'Backlog is growing',
       detail: `It rises by ${rate((lately.backlog * 1000) / lately.span)} a second: workers do not keep up.`,
-      advice: 'Add workers or raise their concurrency, unless keys or max_in_flight hold them back.',
+      advice: 'Add workers or raise their concurrency, unless keys, a rate or max_in_flight hold them back.',
     }
   );
 }
@@ -256,7 +292,7 @@ const uncommitted = ({ stats }) =>
 
 /** Within a level, causes come before their effects. */
 const RULES = [
-  damaged, backgroundStuck, noGroup, paused, noWorker, holderGone, atLimit, blocked, inBackoff,
+  damaged, backgroundStuck, noGroup, paused, noWorker, holderGone, atLimit, keysPaused, atRate, keysAtRate, blocked, inBackoff,
   leasesRunOut, failing, notFinishing, growing, expiring, deadLetters, catchingUp, allSkipped, uncommitted,
 ];
 

@@ -37,6 +37,11 @@ impl Memory {
         self.0 / 32
     }
 
+    /// The share of the keys that have messages waiting, in all groups together.
+    pub fn key_cache(self) -> usize {
+        self.0 / 32
+    }
+
     pub fn header_cache(self) -> usize {
         self.0 / 32
     }

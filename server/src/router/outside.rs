@@ -16,7 +16,6 @@ impl Router {
         let permit = Command::permit(&call);
         match call {
             Call::Find(find) => self.search(session, permit?, Search::find(find)?).await,
-            Call::DeepKeys(deep) => self.search(session, permit?, Search::deep_keys(deep)?).await,
             Call::Backup(backup) => {
                 self.permit(session, permit?).await?;
                 self.backups.serve(backup).await.map(Served::from)

@@ -5,6 +5,7 @@ use popq_protocol::wire::{self, Code, PutMode, request::Call};
 use super::{
     During, Model,
     audits::code,
+    flow::FOR_EVER,
     group::{End, Fixed, Group},
 };
 use crate::{node::Reply, time::ms};
@@ -21,6 +22,7 @@ impl Model {
             }
             Call::PutGroup(put) => self.put_group(put, when),
             Call::Seek(seek) => self.seek(seek, when),
+            Call::PauseKey(pause) => self.pause_key(pause, when),
             Call::RetryNow(of) => self.retry_now(of, when),
             Call::DeleteTopic(delete) => {
                 let topic = self.topics.remove(&delete.topic);
@@ -71,6 +73,15 @@ impl Model {
         (group.paused, group.changed_at) = (settings.paused(), when.to);
         group.once_for = ms(settings.once_for_ms());
         group.set_per_key(settings.per_key.unwrap_or(group.per_key), when.to);
+        group.set_flow(&settings, when.to);
+        None
+    }
+
+    fn pause_key(&mut self, pause: &wire::PauseKey, when: During) -> Option<Code> {
+        let group = self.topics.get_mut(&pause.topic).and_then(|topic| topic.groups.get_mut(&pause.group));
+        let Some(group) = group else { return Some(Code::NotFound) };
+        let time = pause.for_ms.map_or(FOR_EVER, ms);
+        group.flow.pause(&pause.key, when.later(time, time), false);
         None
     }
 
@@ -85,6 +96,8 @@ impl Model {
         }
         let before = group.unacked.len();
         group.done.clear();
+        group.flow.mix_up_keys();
+        group.overtakers.clear();
         group.removed.values_mut().for_each(|is_sure| *is_sure = false);
         if seek.to.unwrap().at_ms.is_some() {
             group.replayed += (topic.messages.len() - before) as u64 + maybe_gone;

@@ -6,6 +6,7 @@ use super::{
     During, Model, Topic,
     group::{End, Group, Lease},
     group_of,
+    times::MOST_LATE,
 };
 use crate::{
     node::Reply,
@@ -50,6 +51,7 @@ impl Model {
             _ => panic!("a pop got {reply:?}"),
         };
         self.view(&pop.topic, name, when).check_choice(pop, &popped, reply.is_err());
+        self.check_turns(pop, &popped, when);
         for delivery in &popped.rows() {
             self.lease(pop, popped.fence, delivery, when);
         }
@@ -65,6 +67,7 @@ impl Model {
         let (id, queue, topic) = (delivery.id, delivery.queue, self.topics.get_mut(&pop.topic).unwrap());
         let group = topic.groups.get_mut(group_of(pop)).unwrap();
         let suspect = pop.isolates && group.unacked[&id].revives > 0 && group.is_last_attempt(id);
+        group.flow.lease(topic.messages[&id].key.as_ref(), when);
         let message = group.unacked.get_mut(&id).unwrap();
         assert!(!message.is_certainly_waiting(when), "message {id} is retried early");
         (message.receipt, message.waits, message.sequence) = (Some(delivery.receipt.clone()), None, (id, 0));
@@ -162,7 +165,9 @@ impl Model {
                     group.ack(lease, wanted.unwrap(), when);
                     self.forwarded += ack.sends.iter().map(|send| send.batch().count() as u64).sum::<u64>();
                 }
-                Action::Release(release) => group.release(lease, ms(release.delay_ms), when),
+                Action::Release(release) => {
+                    group.release(lease, ms(release.delay_ms), ms(release.pause_key_ms), when)
+                }
                 Action::Nack(nack) => {
                     group.fail(lease, End::Nacked, nack.delay_ms.map(ms), &nack.error, when)
                 }
@@ -279,6 +284,14 @@ impl Model {
         let filters_out = |id| group.filters_out(&topic.messages[&id]);
         assert!(line.unmatched <= count(&filters_out), "a wanted message is not counted: {line:?}");
         assert!(line.ready >= count(&|id| view.is_certainly_ready(id)), "{line:?}");
+        assert!(line.paused_keys >= group.flow.certainly_paused_keys(when) as u64, "{line:?}");
+        if self.calm_since + MOST_LATE < when.from {
+            let may_be_paused = group.flow.paused_keys(when.from - MOST_LATE).count() as u64;
+            assert!(
+                line.paused_keys <= may_be_paused && line.key_limited + line.key_paused <= line.blocked,
+                "{line:?}"
+            );
+        }
         assert!(gone <= group.gone + count(&|id| view.may_be_gone(id)), "a message is dropped: {line:?}");
         if live + most_held == 0 && (line.expired == 0 || self.wall_is_steady) {
             let group = self.topics.get_mut(&line.topic).unwrap().groups.get_mut(line.group()).unwrap();

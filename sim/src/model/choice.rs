@@ -1,14 +1,9 @@
 //! Which messages a pop must take, and which it must not.
 
-use std::time::Duration;
-
 use popq_protocol::wire::{self, KeyMode};
 
-use super::{During, Model, Topic, group::Group, group_of};
-use crate::{node::BOUNDS, time::ms};
-
-/// The time for a raised limit to reach every key.
-const RESCANS_WITHIN: Duration = ms(200);
+use super::{During, Model, Topic, flow::RESCANS_WITHIN, group::Group, group_of};
+use crate::node::BOUNDS;
 
 /// Pops go by this.
 type Rank = (u32, (u64, u64));
@@ -23,7 +18,7 @@ pub struct View<'a> {
 
 impl View<'_> {
     /// The least and the greatest that it may be: a timer's sequence is not known.
-    fn rank(&self, id: u64) -> (Rank, Rank) {
+    pub fn rank(&self, id: u64) -> (Rank, Rank) {
         let sequence =
             self.group.unacked.get(&id).expect("an unknown, acked or dead message is leased").sequence;
         let class = 9 - self.topic.messages[&id].priority;
@@ -59,25 +54,37 @@ impl View<'_> {
         others.map(|(&other, _)| other)
     }
 
+    /// How many leases the rate and the pause of its key certainly allow.
+    pub fn key_allowance(&self, id: u64) -> u64 {
+        let key = self.group.unacked[&id].key.as_ref();
+        key.map_or(u64::MAX, |key| self.group.flow.key_allowance(key, self.when, self.model.calm_since))
+    }
+
+    /// Whether a new setting may have yet to reach the message's key.
+    fn may_await_rescan(&self, id: u64) -> bool {
+        let is_recent =
+            |at: std::time::Duration| at.max(self.model.calm_since) + RESCANS_WITHIN > self.when.from;
+        let may_be_in_line = self.group.has_been_fair || self.group.unacked[&id].key.is_some();
+        may_be_in_line && self.group.keys_changed_at.is_some_and(is_recent)
+    }
+
     /// Whether no timer, ttl or key keeps it back for certain.
     pub fn is_free(&self, id: u64) -> bool {
         let (group, message) = (self.group, &self.group.unacked[&id]);
         if self.topic.timed.get(&id).is_some_and(|timed| timed.ready_by.is_none_or(|by| by > self.when.from))
             || self.may_be_gone(id)
+            || self.may_await_rescan(id)
+            || self.key_allowance(id) == 0
         {
             return false;
         }
-        let changed = group
-            .keys_changed_at
-            .is_some_and(|at| at.max(self.model.calm_since) + RESCANS_WITHIN > self.when.from);
         let leads = |other| {
             !message.unordered
                 && (message.fresh || group.is_ordered())
                 && group.unacked[&other].fresh
                 && self.rank(id).1 < self.rank(other).0
         };
-        message.key.is_none()
-            || (!changed && (group.per_key.mode() == KeyMode::Any || self.same_key(id).all(leads)))
+        group.per_key.mode() == KeyMode::Any || self.same_key(id).all(leads)
     }
 
     pub fn is_certainly_ready(&self, id: u64) -> bool {
@@ -90,7 +97,11 @@ impl View<'_> {
         assert!(count <= u64::from(pop.max), "too many");
         let mut reached = Rank::default();
         for delivery in &popped.rows() {
-            let (least, most) = self.rank(delivery.id);
+            // A fair group keeps to priorities alone. `turns` checks the rest.
+            let (least, most) = match self.rank(delivery.id) {
+                ((class, _), _) if group.is_fair => ((class, (0, 0)), (class, (u64::MAX, 0))),
+                rank => rank,
+            };
             // It may have been freed in the middle of the pop: when a message of its key was dropped,
             // or got in line again after a change of `per_key`.
             // One gets in line again if either of the two is from before that change.
@@ -99,7 +110,11 @@ impl View<'_> {
                 self.same_key(delivery.id)
                     .any(|other| self.may_be_gone(other) || is_unordered(other) || is_unordered(delivery.id))
             };
-            assert!(reached < most || freed(), "message {} is out of order", delivery.id);
+            // Its key's time may have come before the background has got to it.
+            let key = group.unacked[&delivery.id].key.as_ref();
+            let is_noticed_late =
+                self.may_await_rescan(delivery.id) || key.is_some_and(|key| group.flow.may_time(key));
+            assert!(reached < most || freed() || is_noticed_late, "message {} is out of order", delivery.id);
             reached = reached.max(least);
         }
         if group.paused {
@@ -110,17 +125,29 @@ impl View<'_> {
         assert!(count == 0 || least_held + count <= group.max_in_flight, "past max_in_flight");
         assert!(!said_full || may_be_full, "the group is not full");
 
-        let labelled =
-            group.unacked.iter().filter(|(id, message)| message.key.is_some() || self.may_be_gone(**id));
-        let cut_short = (popped.again || popped.more) && labelled.count() >= BOUNDS.passed_per_pop as usize;
+        // A pop's effort goes into parking a message or passing over it, and into reading the key of one in vain.
+        let effort =
+            group.unacked.iter().map(|(&id, message)| match message.key.is_some() || group.has_been_fair {
+                true => 2,
+                false => u32::from(self.may_be_gone(id)),
+            });
+        let is_at_rate = count >= group.flow.allowance(self.when);
+        let cut_short = (popped.again || popped.more) && effort.sum::<u32>() >= BOUNDS.passed_per_pop;
         assert!(cut_short || !popped.again, "a pop stops for nothing");
-        if count < u64::from(pop.max) && !may_be_full && !cut_short {
+        if count < u64::from(pop.max) && !may_be_full && !is_at_rate && !cut_short {
             reached = (u32::MAX, (0, 0));
         }
         for &id in group.unacked.keys().filter(|&&id| self.topic.offers(pop, id) && self.rank(id).1 < reached)
         {
-            let taken = || popped.deliveries.as_ref().is_some_and(|all| all.ids.contains(&id));
-            assert!(taken() || !self.is_certainly_ready(id), "message {id} is ready and was passed over");
+            let taken = popped.deliveries.as_ref().map_or(&[][..], |all| &all.ids);
+            let is_key_at_rate = || {
+                self.same_key(id).filter(|other| taken.contains(other)).count() as u64
+                    >= self.key_allowance(id)
+            };
+            assert!(
+                taken.contains(&id) || !self.is_certainly_ready(id) || is_key_at_rate(),
+                "message {id} is ready and was passed over"
+            );
         }
     }
 

@@ -1,22 +1,23 @@
 //! What becomes of one group's messages.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use popq_protocol::wire::{self, KeyMode};
 
+use super::{
+    flow::Flow,
+    times::{During, MOST_LATE},
+};
 use crate::time::{GRACE, ms, secs};
 
-/// The uptimes between which something happened, or must.
-#[derive(Clone, Copy, Debug)]
-pub struct During {
-    pub from: Duration,
-    pub to: Duration,
-}
-
-const MOST_LATE: Duration = ms(100);
 /// The broker finds that it has stalled when it misses a wake, and it plans one this often.
 const NOTICES_WITHIN: Duration = ms(500);
+
+pub type Overtakers = BTreeMap<u64, BTreeSet<Option<String>>>;
 
 pub struct Group {
     pub invisible: Duration,
@@ -27,6 +28,12 @@ pub struct Group {
     pub per_key: wire::PerKey,
     pub once_for: Duration,
     pub keys_changed_at: Option<Duration>,
+    pub is_fair: bool,
+    /// Whether messages without a key may be in lines.
+    pub has_been_fair: bool,
+    /// For each message that has been ready while its key had no lease, the keys that were served meanwhile.
+    pub overtakers: Overtakers,
+    pub flow: Flow,
     /// When each key's done marker runs out.
     pub done: BTreeMap<String, During>,
     /// When a lease of each key last ended.
@@ -170,6 +177,10 @@ impl Group {
             per_key: wire::PerKey::default(),
             once_for: secs(24 * 3600),
             keys_changed_at: None,
+            is_fair: false,
+            has_been_fair: false,
+            overtakers: Overtakers::new(),
+            flow: Flow::default(),
             done: BTreeMap::new(),
             key_used_at: BTreeMap::new(),
             unacked: BTreeMap::new(),
@@ -222,6 +233,15 @@ impl Group {
         }
     }
 
+    pub fn set_flow(&mut self, settings: &wire::GroupSettings, now: Duration) {
+        let is_fair = settings.fair.unwrap_or(self.is_fair);
+        if self.flow.set(settings, now) | (std::mem::replace(&mut self.is_fair, is_fair) != is_fair) {
+            self.keys_changed_at = Some(now);
+        }
+        self.has_been_fair |= is_fair;
+        self.overtakers.clear();
+    }
+
     /// Of the leases that are not known to have ended.
     pub fn receipts(&self) -> Vec<Bytes> {
         self.unacked.values().filter_map(|message| message.receipt.clone()).collect()
@@ -255,7 +275,12 @@ impl Group {
         }
     }
 
-    pub fn release(&mut self, lease: &mut Lease, delay: Duration, when: During) {
+    pub fn release(&mut self, lease: &mut Lease, mut delay: Duration, pause: Duration, when: During) {
+        match &self.unacked[&lease.id].key {
+            _ if pause.is_zero() => {}
+            Some(key) => self.flow.pause(key, when.later(pause, pause), true),
+            None => delay = delay.max(pause),
+        }
         self.end(lease, End::Released, when).waits = (!delay.is_zero()).then(|| when.later(delay, delay));
     }
 

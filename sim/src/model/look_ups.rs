@@ -28,10 +28,18 @@ impl Model {
             }
             (Call::Find(find), Ok(Some(Answer::Found(found)))) => self.find(find, found, when),
             (Call::DeepKeys(deep), Ok(Some(Answer::KeyPage(page)))) => {
-                let unacked = &self.topics[&deep.topic].groups[&deep.group].unacked;
+                let view = self.view(&deep.topic, &deep.group, when);
                 for depth in &page.keys {
-                    let of_key = unacked.values().filter(|message| message.key.as_ref() == Some(&depth.key));
-                    assert!(depth.blocked <= of_key.count() as u64, "{depth:?}");
+                    let (least, most) = view.held_by(&Some(depth.key.clone()));
+                    let is_paused = view.group.flow.is_certainly_paused(&depth.key, when);
+                    assert!((least..=most).contains(&(depth.in_flight as usize)), "{depth:?}");
+                    assert!(depth.blocked <= depth.backlog && (depth.paused || !is_paused), "{depth:?}");
+                    let of_key = view
+                        .group
+                        .unacked
+                        .values()
+                        .filter(|message| message.key.as_ref() == Some(&depth.key));
+                    assert!(depth.backlog + depth.in_flight <= of_key.count() as u64, "{depth:?}");
                 }
             }
             (Call::ListGroups(wire::ListGroups { topic }) | Call::Find(wire::Find { topic, .. }), _) => {

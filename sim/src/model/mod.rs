@@ -8,10 +8,13 @@ mod admin;
 mod audits;
 mod choice;
 mod dead;
+mod flow;
 mod group;
 mod look_ups;
 mod sends;
+mod times;
 mod tokens;
+mod turns;
 mod wall;
 
 use std::{
@@ -24,15 +27,9 @@ use group::{Group, Lease};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
 
 use crate::{node::Reply, time::ms};
-pub use group::During;
+pub use times::During;
 
 const MOST_WAITER_DELAY: Duration = ms(500);
-
-impl During {
-    fn later(self, least: Duration, most: Duration) -> Self {
-        Self { from: self.from + least, to: self.to + most }
-    }
-}
 
 #[derive(Default)]
 pub struct Model {
@@ -116,6 +113,8 @@ impl Model {
             topic.dedup.values_mut().for_each(|(_, until)| put_off(until));
             for group in topic.groups.values_mut() {
                 group.done.values_mut().for_each(put_off);
+                group.flow.absent(rewind);
+                group.overtakers.clear();
                 group.unacked.values_mut().filter_map(|message| message.waits.as_mut()).for_each(put_off);
             }
         }
@@ -209,6 +208,7 @@ impl Model {
                 }
             }
             group.move_overdue_letters(self.calm_since, now);
+            group.flow.catch_up(self.calm_since, now);
         }
     }
 
@@ -221,7 +221,10 @@ impl Model {
             During { from: now.saturating_sub(MOST_WAITER_DELAY), to: now },
         );
         let (topic, group) = (view.topic, view.group);
-        if group.paused || group.max_in_flight < topic.messages.len() as u64 {
+        if group.paused
+            || group.max_in_flight < topic.messages.len() as u64
+            || group.flow.allowance(view.when) == 0
+        {
             return;
         }
         let asleep_since = since.max(self.calm_since).max(group.changed_at);
@@ -235,6 +238,19 @@ impl Model {
                 "a waiter sleeps while {id} is ready"
             );
         }
+    }
+
+    /// The calls that resume every key.
+    pub fn resumes(&self, now: Duration) -> Vec<Call> {
+        let mut calls = Vec::new();
+        for (topic, of) in &self.topics {
+            for (name, group) in &of.groups {
+                let resume =
+                    |key: &String| crate::calls::pause_key_of(topic, name, key, Some(Duration::ZERO));
+                calls.extend(group.flow.paused_keys(now).map(resume));
+            }
+        }
+        calls
     }
 
     /// The topics and groups that have unacked messages or dead letters.

@@ -53,6 +53,8 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
         ),
         ("pop", Call::Workers(wire::Workers { topic: topic.clone(), group: "default".into() })),
         ("pop", ack_late([leased.id])),
+        ("pop", settle(release_and_pause_key(secs(1)), [leased.receipt.clone()])),
+        ("manage", pause_key_of("t", "default", "k", None)),
         ("monitor", Call::Stats(wire::Stats { topic: Some(topic.clone()), ..Default::default() })),
         ("monitor", Call::ListGroups(wire::ListGroups { topic })),
         ("pop", Call::Dead(dead(wire::DeadAction::List))),

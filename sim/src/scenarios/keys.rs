@@ -2,11 +2,10 @@
 
 use super::*;
 
-/// Each body's first letter is its key.
 fn broker_with_keys(mode: KeyMode, limit: u32, bodies: &str) -> Sim {
     let mut broker = Sim::new();
     set_per_key(&mut broker, mode, limit);
-    broker.call(send(bodies.split(' ').map(|body| keyed(&body[..1], body))));
+    send_keyed(&mut broker, bodies);
     broker
 }
 
@@ -57,9 +56,12 @@ fn a_stuck_key_is_passed_over_once_and_then_costs_nothing() {
     broker.pop_one(secs(3600));
     broker.send(["first"]);
     assert_eq!(broker.drain(), ["first"]);
+    let before = broker.store.rows_read();
 
     broker.crash(secs(1));
     broker.advance(secs(1));
+    assert_eq!(broker.pop(1, secs(1)), []);
+    assert!(broker.store.rows_read() - before < 100, "the start has read the backlog");
     let read = broker.store.rows_read();
     broker.call(send([keyed("other", "second")]));
     assert_eq!((broker.drain(), broker.store.rows_read()), (vec!["second".into()], read));
@@ -124,20 +126,83 @@ fn a_done_key_is_skipped_until_its_mark_runs_out_and_a_failure_leaves_none() {
 }
 
 #[test]
-fn the_deepest_keys_are_listed_by_pages() {
+fn keys_are_listed_by_pages_wherever_they_are() {
     let mut broker = Sim::new();
     broker.call(send((0..12).flat_map(|key| (0..=key).map(move |n| keyed(format!("k{key:02}"), n)))));
-    while !broker.pop(99, secs(60)).is_empty() {}
+    while broker.stats().ready > 0 {
+        broker.pop(99, secs(60));
+    }
+    let depth = |key: u64| wire::KeyDepth {
+        key: format!("k{key:02}"),
+        blocked: key,
+        backlog: key,
+        in_flight: 1,
+        ..Default::default()
+    };
+    for _ in 0..2 {
+        assert_eq!(listed_keys(&mut broker), Vec::from_iter((0..12).rev().map(depth)));
+        broker.crash(secs(1));
+    }
+}
 
-    let mut request =
-        wire::DeepKeys { topic: "t".into(), group: "default".into(), max: 1, ..Default::default() };
-    for (key, blocked, is_last) in [("k08", 8, false), ("k11", 11, true)] {
-        let Answer::KeyPage(page) = broker.call(Call::DeepKeys(request.clone())) else { panic!() };
+#[test]
+fn contended_keys_cost_rows_by_the_batch_and_not_by_the_message() {
+    let mut broker = Sim::with_bounds(Default::default());
+    (0..10).for_each(|_| _ = broker.call(send((0..4000).map(|n| keyed(n % 100, n)))));
+    let mut batch = broker.pop(4096, secs(60));
+    while broker.stats().ready > 0 {
+        assert_eq!(broker.pop(1, secs(60)), []);
+    }
+    assert_eq!((batch.len(), broker.stats().blocked), (100, 39_900));
+    assert_eq!((broker.store.count(Family::Retries), broker.store.count(Family::Keys)), (40, 0));
+
+    for round in 1..400 {
+        // The window is read again from the headers, or in the end from the runs that idle keys have written.
+        match round {
+            3 | 300 => drop(broker.crash(secs(1))),
+            6 => broker.advance(secs(11)),
+            _ => {}
+        }
+        broker.call(settle(ACK, receipts(&batch)));
+        batch = broker.pop(4096, secs(60));
+        assert_eq!(bodies(&batch), Vec::from_iter((0..100).map(|key| (round % 40 * 100 + key).to_string())));
+    }
+    assert_eq!((broker.store.count(Family::Retries), broker.store.count(Family::Keys)), (0, 0));
+}
+
+#[test]
+fn ready_keys_keep_their_order_on_disk_and_through_a_crash() {
+    let mut broker = Sim::new();
+    broker.call(send((0..300).map(|n| keyed(n % 100, n))));
+    let heads = broker.pop(100, secs(60));
+    assert_eq!((broker.drain().len(), broker.stats().blocked), (0, 200));
+    broker.call(settle(ACK, receipts(&heads).into_iter().rev()));
+    broker.advance(secs(20));
+    broker.crash(secs(1));
+
+    let stats = broker.stats();
+    assert_eq!((stats.ready, stats.blocked, stats.oldest_ready_age_ms), (100, 100, Some(21_000)));
+    assert_eq!(broker.drain(), Vec::from_iter((100..300).map(|n| n.to_string())));
+}
+
+#[test]
+fn a_key_moves_on_past_parked_messages_that_are_damaged() {
+    for is_in_a_run in [false, true] {
+        let mut broker = Sim::new();
+        ["a", "b", "c"].into_iter().for_each(|body| _ = broker.send_one(keyed("k", body)));
+        let head = broker.pop(3, secs(60)).remove(0);
+        broker.advance(secs(if is_in_a_run { 20 } else { 0 }));
+        broker
+            .store
+            .with(Family::Messages, |rows| *rows.values_mut().nth(1).unwrap() = popq_storage::UNREADABLE);
+        broker.crash(secs(0));
+        broker.settle(ACK, &head);
+
+        assert_eq!(broker.drain(), ["c"]);
         assert_eq!(
-            (page.keys, page.next.is_none()),
-            (vec![wire::KeyDepth { key: key.into(), blocked }], is_last)
+            (broker.stats().damaged, broker.stats().blocked, broker.store.count(Family::Retries)),
+            (1, 0, 0)
         );
-        request.cursor = page.next.unwrap_or_default();
     }
 }
 

@@ -9,14 +9,17 @@ mod damage;
 mod dedup;
 mod deleting;
 mod failures;
+mod fairness;
 mod forwarding;
 mod groups;
 mod keys;
 mod leases;
 mod look_ups;
+mod pauses;
 mod popping;
 mod priorities;
 mod queues;
+mod rates;
 mod repeats;
 mod replay;
 mod retention;
@@ -43,9 +46,37 @@ fn broker_with(bodies: impl IntoIterator<Item = impl ToString>) -> Sim {
     broker
 }
 
-fn set_per_key(broker: &mut Sim, mode: KeyMode, limit: u32) {
-    let settings = wire::GroupSettings { per_key: Some(per_key(mode, limit)), ..Default::default() };
+fn set_group(broker: &mut Sim, settings: wire::GroupSettings) {
     broker.call(put_group("t", "default", PutMode::Declare, settings));
+}
+
+fn set_per_key(broker: &mut Sim, mode: KeyMode, limit: u32) {
+    set_group(broker, wire::GroupSettings { per_key: Some(per_key(mode, limit)), ..Default::default() });
+}
+
+/// The settings of a group whose keys restrict nothing.
+fn any_key() -> wire::GroupSettings {
+    wire::GroupSettings { per_key: Some(per_key(KeyMode::Any, 0)), ..Default::default() }
+}
+
+/// Each body's first letter is its key, and one that starts with `-` has none.
+fn send_keyed(broker: &mut Sim, bodies: &str) -> u64 {
+    let of = |body: &str| if body.starts_with('-') { message(body) } else { keyed(&body[..1], body) };
+    let Answer::Sent(sent) = broker.call(send(bodies.split(' ').map(of))) else { panic!() };
+    sent.first_id
+}
+
+/// The first 100 of the group's keys, from all pages.
+fn listed_keys(broker: &mut Sim) -> Vec<wire::KeyDepth> {
+    let mut request =
+        wire::DeepKeys { topic: "t".into(), group: "default".into(), max: 100, ..Default::default() };
+    let mut all = wire::KeyPage::default();
+    loop {
+        let Answer::KeyPage(page) = broker.call(Call::DeepKeys(request.clone())) else { panic!() };
+        all.add(page, 100);
+        let Some(next) = all.next.take() else { return all.keys };
+        request.cursor = next;
+    }
 }
 
 /// Where the message is for the first group.

@@ -131,17 +131,17 @@ fn a_pop_that_skips_much_lets_others_go_first() {
 #[test]
 fn a_seek_counts_the_waiting_messages_that_it_passes_over_a_slice_at_a_time() {
     let mut broker = Sim::new();
-    broker.call(send((0..2000).map(|n| keyed("k", n))));
-    broker.pop_one(secs(60));
-    assert_eq!(broker.drain(), [""; 0]);
+    broker.call(send((0..2000).map(|n| keyed(n, n))));
+    let batch = broker.pop(2000, secs(60));
+    broker.call(settle(nack(Some(secs(600)), ""), receipts(&batch[1..])));
     broker.advance(secs(1));
     broker.send(["after"]);
-    assert_eq!(broker.stats().blocked, 1999);
+    assert_eq!(broker.stats().retrying, 1999);
 
     broker.submit(seek("t", "default", Some(broker.now().wall_ms)), None);
     let stats = broker.submit(Call::Stats(Default::default()), None);
     let Ok(Some(Answer::StatsPage(first))) = broker.reply_to(stats) else { panic!() };
-    assert!(first.groups[0].skipped < 200 && first.groups[0].blocked == 0, "{first:?}");
+    assert!(first.groups[0].skipped < 200 && first.groups[0].retrying == 0, "{first:?}");
     broker.crash(secs(1));
     assert_eq!((broker.drain(), broker.stats().skipped), (vec!["after".into()], 2000));
     assert_eq!(broker.store.count(Family::Retries), 0);

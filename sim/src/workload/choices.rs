@@ -37,6 +37,12 @@ impl World {
         Call::Send(wire::Send::new(topic, (0..count).map(|_| message(self))))
     }
 
+    /// Many messages of one key, and a few of others among them.
+    pub fn flood(&mut self, topic: &str) -> Call {
+        let messages = (0..24).map(|number| calls::keyed(self.one_of(&["k", "k", "k", "l", "m"]), number));
+        Call::Send(wire::Send::new(topic, messages))
+    }
+
     fn due(&mut self) -> wire::Due {
         let ahead_ms = self.one_of(&[-5, 1, 30, 300, 2000, 100_000]);
         let at = calls::at(self.broker.now().wall_ms.saturating_add_signed(ahead_ms));
@@ -104,7 +110,33 @@ impl World {
     pub fn set_per_key(&mut self, topic: &str, group: &str) -> Call {
         use wire::KeyMode::{Any, Limited, Once, Ordered};
         let per_key = calls::per_key(self.one_of(&[Ordered, Once, Limited, Any]), self.one_of(&[1, 3]));
-        set_group(topic, group, 2000, 1_000_000, false, Some(per_key))
+        set_group(topic, group, wire::GroupSettings { per_key: Some(per_key), ..usual() })
+    }
+
+    /// Changes whether the group is fair, its rate, or its rate per key.
+    pub fn set_flow(&mut self, topic: &str, group: &str) -> Call {
+        let (count, period_ms, burst) = self.one_of(&[
+            (0, 0, 0),
+            (0, 0, 0),
+            (0, 0, 0),
+            (1, 900, 0),
+            (1, 900, 0),
+            (25, 1000, 0),
+            (10, 1000, 8),
+            (1, 2000, 2),
+        ]);
+        let (rate, burst) = (calls::rate(count, ms(period_ms)), Some(burst));
+        let settings = match self.random.random_range(0..5) {
+            0 => wire::GroupSettings { rate, burst, ..usual() },
+            1 | 2 => wire::GroupSettings { key_rate: rate, key_burst: burst, ..usual() },
+            _ => wire::GroupSettings { fair: Some(self.random.random_ratio(2, 3)), ..usual() },
+        };
+        set_group(topic, group, settings)
+    }
+
+    pub fn pause_key(&mut self, topic: &str, group: &str) -> Call {
+        let time = self.one_of(&[None, Some(0), Some(0), Some(300), Some(5000)]);
+        calls::pause_key_of(topic, group, self.one_of(&["k", "l"]), time.map(ms))
     }
 
     pub fn pop(&mut self, topic: &str, group: &str) -> wire::Pop {
@@ -158,7 +190,12 @@ impl World {
             let action = match self.random.random_range(0..12) {
                 0..6 => ACK,
                 6 => calls::ack_and_send("out", [calls::message("x"), calls::message("y")]),
-                7 => self.one_of(&[RELEASE, calls::release(ms(400))]),
+                7 => self.one_of(&[
+                    RELEASE,
+                    RELEASE,
+                    calls::release(ms(400)),
+                    calls::release_and_pause_key(ms(600)),
+                ]),
                 8 => calls::nack(self.one_of(&[None, None, Some(ms(0)), Some(ms(700))]), "a bad day"),
                 9 => self.one_of(&[calls::reject("bad input"), calls::nack(None, "timeout")]),
                 _ => Action::Extend(wire::Extend {
@@ -186,26 +223,17 @@ impl World {
     }
 }
 
-pub fn set_group(
-    topic: &str,
-    group: &str,
-    invisible_ms: u64,
-    max_in_flight: u64,
-    paused: bool,
-    per_key: Option<wire::PerKey>,
-) -> Call {
-    let (invisible_ms, max_in_flight, paused) = (Some(invisible_ms), Some(max_in_flight), Some(paused));
-    calls::put_group(
-        topic,
-        group,
-        PutMode::Set,
-        wire::GroupSettings {
-            invisible_ms,
-            max_in_flight,
-            paused,
-            per_key,
-            once_for_ms: Some(2000),
-            ..Default::default()
-        },
-    )
+/// The model expects these settings in every change of a group.
+pub fn usual() -> wire::GroupSettings {
+    wire::GroupSettings {
+        invisible_ms: Some(2000),
+        max_in_flight: Some(1_000_000),
+        paused: Some(false),
+        once_for_ms: Some(2000),
+        ..Default::default()
+    }
+}
+
+pub fn set_group(topic: &str, group: &str, settings: wire::GroupSettings) -> Call {
+    calls::put_group(topic, group, PutMode::Set, settings)
 }

@@ -3,7 +3,10 @@
 use popq_engine::rows::Family;
 use popq_protocol::wire::{self, DeadAction, request::Call};
 
-use super::{SLOWEST_SYNC, World, choices::set_group};
+use super::{
+    SLOWEST_SYNC, World,
+    choices::{set_group, usual},
+};
 use crate::{
     calls::{self, ACK},
     time::{ms, secs},
@@ -17,10 +20,13 @@ impl World {
         self.submit_new(calls::decide(calls::COMMIT, self.model.held_ids()));
         self.step_wall(1000 * 3_600_000);
         self.model.wall_is_steady = true;
+        self.model.resumes(self.broker.uptime).into_iter().for_each(|resume| self.submit_new(resume));
+        let unlimited = calls::rate(0, secs(0));
+        let settings = wire::GroupSettings { rate: unlimited, key_rate: unlimited, ..usual() };
         for _ in 0..2000 {
             self.waiting.clear();
             for (topic, group) in self.model.unfinished() {
-                self.submit_new(set_group(&topic, &group, 1000, 1_000_000, false, None));
+                self.submit_new(set_group(&topic, &group, settings.clone()));
                 self.submit_new(calls::retry_now(&topic, &group));
                 self.submit_new(Call::Stats(wire::Stats {
                     topic: Some(topic.clone()),

@@ -42,6 +42,9 @@ impl World {
                 for line in &page.groups {
                     let seen = [
                         (line.blocked, "a busy key"),
+                        (line.key_limited, "a key at its rate"),
+                        (line.key_paused, "a paused key"),
+                        (line.at_rate.into(), "a group at its rate"),
                         (line.skipped, "a done key"),
                         (line.expired, "an expiry"),
                         (line.unmatched, "an unmatched message"),
@@ -73,5 +76,5 @@ impl World {
 fn a_seed_repeats_and_a_few_meet_every_fault() {
     assert_eq!(World::new(1).run(), World::new(1).run());
     let met: Met = (0..5).flat_map(|seed| World::new(seed).run()).collect();
-    assert_eq!(met.len(), 46, "{met:?}");
+    assert_eq!(met.len(), 49, "{met:?}");
 }

@@ -9,7 +9,7 @@ mod world;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use choices::set_group;
+use choices::{set_group, usual};
 use popq_engine::rows::{Family, RequestId, Space};
 use popq_protocol::wire::{self, reply::Answer, request::Call};
 use rand::RngExt;
@@ -54,7 +54,7 @@ impl World {
     fn act(&mut self) {
         let (topic, group) =
             (self.one_of(&["a", "a", "b"]), self.one_of(&["default", "default", "default", "other"]));
-        let call = match self.random.random_range(0..1130) {
+        let call = match self.random.random_range(0..1166) {
             0..170 => self.send(topic),
             170..215 => self.decide(topic),
             215..220 => calls::ask(topic, ms(500)),
@@ -71,9 +71,13 @@ impl World {
             }),
             890..898 => self.create_group(topic, group),
             898..904 => {
-                let (invisible_ms, max_in_flight) =
-                    (self.one_of(&[100, 2000]), self.one_of(&[5, 1_000_000, 1_000_000]));
-                set_group(topic, group, invisible_ms, max_in_flight, self.random.random_ratio(1, 6), None)
+                let settings = wire::GroupSettings {
+                    invisible_ms: Some(self.one_of(&[100, 2000])),
+                    max_in_flight: Some(self.one_of(&[5, 1_000_000, 1_000_000])),
+                    paused: Some(self.random.random_ratio(1, 6)),
+                    ..usual()
+                };
+                set_group(topic, group, settings)
             }
             904..906 => calls::delete_group(topic, group),
             906..909 => {
@@ -105,6 +109,9 @@ impl World {
             }
             1095..1100 => return self.fill_the_disk(topic),
             1100..1102 => self.decide_behind_timers(topic),
+            1102..1124 => self.set_flow(topic, group),
+            1124..1132 => self.pause_key(topic, group),
+            1132..1138 => self.flood(topic),
             _ => self.ack_late(topic, group),
         };
         self.submit_new(call);

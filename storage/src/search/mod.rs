@@ -2,7 +2,6 @@
 //!
 //! A search sees at least every commit before its call. Rows can change between two of its reads.
 
-mod deep_keys;
 mod find;
 
 use popq_engine::{Bounds, Target, rows::Rows};
@@ -12,12 +11,7 @@ use popq_protocol::{
 };
 
 /// A call that has passed every check which needs no state.
-pub struct Search(Kind);
-
-enum Kind {
-    Find(wire::Find),
-    DeepKeys(wire::DeepKeys),
-}
+pub struct Search(wire::Find);
 
 impl Search {
     pub fn find(find: wire::Find) -> Result<Self, Refusal> {
@@ -31,24 +25,15 @@ impl Search {
         let fault = match (find.queue, find.offset) {
             (None, Some(_)) => "an offset needs a queue",
             (Some(_), _) if find.scheduled || find.held => "scheduled and held messages are in no queue yet",
-            _ => return Ok(Self(Kind::Find(find))),
+            _ => return Ok(Self(find)),
         };
         Err(Refusal::new(Code::Invalid, fault))
     }
 
-    pub fn deep_keys(deep: wire::DeepKeys) -> Result<Self, Refusal> {
-        limits::one_to("the number of keys on one page", deep.max.into(), limits::MAX_BATCH as u64)?;
-        Ok(Self(Kind::DeepKeys(deep)))
-    }
-
     /// Reads one page, and blocks on the disk. `target` is what the engine has given for the call's permit.
     pub fn run(self, rows: &Rows, target: Option<Target>, bounds: &Bounds) -> Result<Answer, Refusal> {
-        match (self.0, target) {
-            (Kind::Find(find), Some(target)) => find::page(rows, find, &target, bounds).map(Answer::Found),
-            (Kind::DeepKeys(deep), Some(Target { group: Some(group), .. })) => {
-                Ok(Answer::KeyPage(deep_keys::page(rows, group, &deep, bounds)?))
-            }
-            _ => Err(Refusal::new(Code::Forbidden, "the engine has not permitted this search")),
-        }
+        let target = target
+            .ok_or_else(|| Refusal::new(Code::Forbidden, "the engine has not permitted this search"))?;
+        find::page(rows, self.0, &target, bounds).map(Answer::Found)
     }
 }

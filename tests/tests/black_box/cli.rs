@@ -41,6 +41,7 @@ fn a_message_is_sent_popped_extended_released_and_acked() -> Result<()> {
         "topic": "t", "group": "default", "ready": 0, "blocked": 0, "in_flight": 0, "retrying": 0, "scheduled": 0, "dead": 0,
         "acked": 2, "skipped": 0, "expired": 0, "revived": 0, "waiting": 0, "paused": false, "oldest_ready_age_ms": null,
         "held": 0, "damaged": 0, "topic_bytes": 34, "holds_oldest": false, "unmatched": 0, "stuck": null,
+        "key_limited": 0, "key_paused": 0, "paused_keys": 0, "at_rate": false,
     });
     assert_eq!(popq(&broker, "stats --json").json(), [counts]);
     Ok(())

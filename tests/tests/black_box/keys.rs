@@ -20,10 +20,12 @@ async fn other_keys_flow_past_a_million_messages_behind_a_stuck_one() -> Result<
     broker.restart()?;
     let stats = broker.stats_when("t", |_| true).await?;
     assert_eq!((stats.ready, stats.blocked), (0, 999_999));
-    assert_eq!(
-        popq(&broker, "stats --keys --json").json(),
-        [json!({"topic": "t", "group": "default", "key": "stuck", "blocked": 999_999})]
-    );
+    let keys = popq(&broker, "stats --keys --json").json();
+    let stuck = json!({
+        "topic": "t", "group": "default", "key": "stuck", "in_flight": 1, "backlog": 999_999, "blocked": 999_999,
+        "at_rate": false, "paused": false, "paused_until": null,
+    });
+    assert_eq!((keys.len(), &keys[0]), (11, &stuck));
     held[0].ack().await?;
     assert_eq!(texts(&consumer.pop(100, NOW).await?), ["stuck"]);
     Ok(())

@@ -12,6 +12,7 @@ mod damage;
 mod disk;
 mod errors;
 mod fleet;
+mod flow;
 mod format;
 #[cfg(target_os = "linux")]
 mod health;

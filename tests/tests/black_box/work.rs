@@ -264,3 +264,56 @@ async fn dead_letters_past_one_request_are_chosen_by_id() -> Result<()> {
     assert_eq!(counted.purge(|_| {}).await?, 10);
     Ok(())
 }
+
+#[test]
+fn a_command_gets_the_properties_and_says_its_outcome_in_a_file() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    popq(&broker, "group create t default --backoff 1h..1h --json").json();
+    let outcomes = [
+        r#"{"snooze":"1h"}"#,
+        r#"{"retry_after":"2h"}"#,
+        r#"{"pause_key":"1h"}"#,
+        r#"{"send":[{"topic":"next","body":"sent","key":"k"}]}"#,
+        r#"{"snooze":30}"#,
+    ];
+    let send = |(key, body)| {
+        field(&popq(&broker, &format!("send t {body} --key {key} --prop a=\"b\" --json")).json(), "id")
+    };
+    let ids = Vec::from_iter(outcomes.iter().enumerate().flat_map(send));
+    let script = r#"cat >"$POPQ_OUTCOME"; echo "$POPQ_PROPERTIES $POPQ_OUTCOME"; echo busy >&2"#;
+    let ran = run(&mut work(&broker, "--max-jobs 5", script), b"");
+
+    for (properties, path) in ran.out.lines().filter_map(|line| line.split_once(' ')) {
+        assert_eq!((properties, std::fs::exists(path)?), (r#"{"a":"\"b\""}"#, false));
+    }
+    let shown = |id: &String| popq(&broker, &format!("show {id} --json")).json()[0]["groups"][0].clone();
+    let states = json!([0, 1, 3, 4].map(|at| shown(&ids[at])).map(|of| json!([of["state"], of["attempt"]])));
+    assert_eq!(states, json!([["retrying", 1], ["retrying", 2], ["done", null], ["retrying", 2]]));
+    assert_eq!(
+        (&shown(&ids[1])["error"], &shown(&ids[2])["reason"]),
+        (&json!("busy"), &json!("its key is paused"))
+    );
+    assert!(
+        shown(&ids[4])["error"]
+            .as_str()
+            .unwrap()
+            .contains(r#"$POPQ_OUTCOME cannot be used: `snooze` is "30""#)
+    );
+    assert_eq!(
+        (ran.out.lines().count(), field(&popq(&broker, "pop next --json").json(), "body")),
+        (5, vec!["sent".into()])
+    );
+    Ok(())
+}
+
+#[test]
+fn a_command_runs_where_no_outcome_file_can_be_made() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    popq(&broker, "send t a b --json").json();
+    let ran = run(
+        work(&broker, "--max-jobs 2", r#"cat; echo "<$POPQ_OUTCOME>""#).env("TMPDIR", "/no/such/folder"),
+        b"",
+    );
+    assert_eq!((ran.code, &*ran.out, ran.err.matches("POPQ_OUTCOME is empty").count()), (0, "a<>\nb<>\n", 1));
+    Ok(())
+}

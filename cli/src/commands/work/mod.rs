@@ -1,25 +1,40 @@
 //! `popq work`.
 
+mod outcome;
 mod process;
 mod reaper;
 
-use std::{ffi::OsString, sync::Arc, time::Duration};
+use std::{
+    ffi::{OsStr, OsString},
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
+use outcome::OutcomeFile;
 use popq_client::{Client, Job, JobError, Worker};
 use process::Launcher;
 pub use reaper::reap;
 use tokio::sync::OnceCell;
 
-use crate::{output::Output, values};
+use crate::{
+    output::{Output, printable},
+    values,
+};
 
 /// `EX_DATAERR` of sysexits.h.
 const BAD_DATA: i32 = 65;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The command gets the body on stdin, and POPQ_ID, POPQ_ATTEMPT, POPQ_FENCE, POPQ_KEY and POPQ_TAG in its \
-    environment. Exit 0 acks, 65 rejects, and any other nacks with the end of stderr as the error."
+    after_help = "The command gets the body on stdin, and POPQ_ID, POPQ_ATTEMPT, POPQ_FENCE, POPQ_KEY, POPQ_TAG and \
+    POPQ_PROPERTIES (a JSON object) in its environment. Exit 0 acks, 65 rejects, and any other nacks with the end of stderr \
+    as the error.\n\n\
+    To say more, it writes one JSON object to the file $POPQ_OUTCOME:\n  \
+    {\"snooze\":\"30s\"}       run the job again later, and count no attempt\n  \
+    {\"retry_after\":\"30s\"}  the attempt failed; retry it then\n  \
+    {\"pause_key\":\"30s\"}    pause the job's key, as after an HTTP 429, and count no attempt\n  \
+    {\"send\":[{\"topic\":\"T\",\"body\":\"B\"}]}  send these with the ack, if it exits 0"
 )]
 pub struct Work {
     /// It is made if it is missing
@@ -68,7 +83,12 @@ impl Work {
         let launcher = Launcher::new(self.command, self.kill_after)
             .context("cannot start the process that cleans up after commands")?;
         let worker = worker.wind_down(launcher.wind_down());
-        let shared = Arc::new(Shared { launcher, client: client.clone(), broken: OnceCell::new() });
+        let shared = Arc::new(Shared {
+            launcher,
+            client: client.clone(),
+            broken: OnceCell::new(),
+            lacks_files: Once::new(),
+        });
         let handling = shared.clone();
         let report = worker.run(move |job| handling.clone().handle(job)).await?;
         if let Some(cause) = shared.broken.get() {
@@ -88,6 +108,8 @@ struct Shared {
     client: Client,
     /// Why the command cannot be started.
     broken: OnceCell<String>,
+    /// This is done once the user has been told that no outcome file can be made.
+    lacks_files: Once,
 }
 
 impl Shared {
@@ -98,31 +120,47 @@ impl Shared {
             return Err(JobError::reject("its key or tag holds a NUL, which an environment variable cannot"));
         }
         let (id, attempt, fence) = (job.id().to_string(), job.attempt().to_string(), job.fence().to_string());
+        let properties = serde_json::json!(job.message().properties()).to_string();
+        // A command that writes no outcome also runs where no file can be written.
+        let file = OutcomeFile::new().inspect_err(|cause| self.warn_of_files(cause)).ok();
         let variables = [
             ("POPQ_ID", &*id),
             ("POPQ_ATTEMPT", &attempt),
             ("POPQ_FENCE", &fence),
             ("POPQ_KEY", key),
             ("POPQ_TAG", tag),
+            ("POPQ_PROPERTIES", &properties),
         ];
-        let process = match self
-            .launcher
-            .start(variables.into_iter().chain(job.traceparent().map(|parent| ("TRACEPARENT", parent))))
-        {
-            Ok(process) => process,
-            // The message is not to blame, and the next would fare no better. Closing drains the worker.
-            Err(cause) => {
-                let _ = self.broken.set(format!("cannot run {}: {cause}", self.launcher.program()));
-                self.client.close().await;
-                return Err(JobError::snooze(Duration::ZERO));
-            }
-        };
+        let variables = variables.into_iter().chain(job.traceparent().map(|parent| ("TRACEPARENT", parent)));
+        let path = ("POPQ_OUTCOME", file.as_ref().map_or(OsStr::new(""), |file| file.path().as_os_str()));
+        let process =
+            match self.launcher.start(variables.map(|(name, text)| (name, OsStr::new(text))).chain([path])) {
+                Ok(process) => process,
+                // The message is not to blame, and the next would fare no better. Closing drains the worker.
+                Err(cause) => {
+                    let _ = self.broken.set(format!("cannot run {}: {cause}", self.launcher.program()));
+                    self.client.close().await;
+                    return Err(JobError::snooze(Duration::ZERO));
+                }
+            };
         let (status, stderr) = process.finish(job.body(), job.cancelled()).await?;
         let error = if stderr.is_empty() { status.to_string() } else { stderr };
-        match status.code() {
-            Some(0) => Ok(()),
-            Some(BAD_DATA) => Err(JobError::reject(error)),
-            _ => Err(error.into()),
+        let outcome = file.map(|file| file.read(&error)).transpose()?.unwrap_or_default();
+        outcome.sends.into_iter().for_each(|(topic, message)| job.send_on_ack(topic, message));
+        match (outcome.verdict, status.code()) {
+            (Some(verdict), _) => Err(verdict),
+            (None, Some(0)) => Ok(()),
+            (None, Some(BAD_DATA)) => Err(JobError::reject(error)),
+            (None, _) => Err(error.into()),
         }
+    }
+
+    fn warn_of_files(&self, cause: &std::io::Error) {
+        self.lacks_files.call_once(|| {
+            let warning =
+                format!("warning: POPQ_OUTCOME is empty, since no file can be made in TMPDIR: {cause}");
+            let _ =
+                std::io::Write::write_all(&mut std::io::stderr(), (printable(&warning) + "\n").as_bytes());
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -50,7 +50,10 @@ impl Launcher {
         format!("{:?}", self.command[0])
     }
 
-    pub fn start<'v>(&self, variables: impl Iterator<Item = (&'v str, &'v str)>) -> io::Result<Process<'_>> {
+    pub fn start<'v>(
+        &self,
+        variables: impl Iterator<Item = (&'v str, &'v OsStr)>,
+    ) -> io::Result<Process<'_>> {
         let mut command = Command::new(&self.command[0]);
         command
             .args(&self.command[1..])

@@ -7,7 +7,7 @@ import { KeyLink } from '../components/links.js';
 import { Table } from '../components/table.js';
 import { Quoted, Remark, Withheld } from '../components/text.js';
 import { LEVELS } from '../diagnose.js';
-import { bytes, count, duration, period, plural } from '../format.js';
+import { bytes, count, duration, period, plural, relative } from '../format.js';
 import { h } from '../vendor/preact.module.js';
 
 /**
@@ -44,7 +44,7 @@ export function Counts({ stats }) {
     'dl',
     { class: 'card tiles' },
     h(Tile, { label: 'Ready', n: stats.ready, hint: age === null ? 'for a pop' : `oldest ${duration(age)}` }),
-    h(Tile, { label: 'Blocked', n: stats.blocked, hint: 'behind a key' }),
+    h(Tile, { label: 'Blocked', n: stats.blocked, hint: blockedBy(stats) }),
     h(Tile, { label: 'In flight', n: stats.in_flight, hint: plural(stats.waiting, 'pop waits', 'pops wait') }),
     h(Tile, { label: 'Retrying', n: stats.retrying, hint: 'in backoff' }),
     h(Tile, { label: 'Scheduled', n: stats.scheduled, hint: stats.held ? `and ${count(stats.held)} held` : 'not yet due' }),
@@ -53,20 +53,28 @@ export function Counts({ stats }) {
   );
 }
 
+/** @param {api.Stats} stats */
+function blockedBy({ key_limited, key_paused }) {
+  const causes = [key_paused > 0 && `${count(key_paused)} paused`, key_limited > 0 && `${count(key_limited)} at a rate`];
+  return causes.filter(Boolean).join(', ') || 'behind a key';
+}
+
 /** @param {{label: string, n: number, hint: string}} props */
 function Tile({ label, n, hint }) {
   return h('div', null, h('dt', null, label), h('dd', { class: n ? 'big' : 'big zero' }, count(n)), h('dd', { class: 'quiet' }, hint));
 }
 
 /** @param {{group: api.Group}} props */
-export function DeepestKeys({ group: { keys, keys_complete, stats } }) {
+export function DeepestKeys({ group: { keys, keys_complete, stats, now_ms } }) {
   const title = 'Deepest keys';
   if (!stats.may_read) return h(Card, { title }, h(Withheld, { what: 'the keys' }));
   /** @type {Column<api.Key>[]} */
   const columns = [
     { name: 'Key', kind: 'key', cell: ({ key }) => h(KeyLink, { topic: stats.topic, text: key }) },
-    { name: 'Blocked', kind: 'number', cell: ({ blocked }) => count(blocked) },
+    { name: 'Backlog', kind: 'number', cell: ({ backlog }) => count(backlog) },
+    { name: 'Leases', kind: 'number', cell: ({ in_flight }) => count(in_flight) },
   ];
+  if (keys.some((key) => key.paused || key.at_rate)) columns.push({ name: 'Waits', kind: 'status', cell: (key) => waitOf(key, now_ms) });
   return h(
     Card,
     { title },
@@ -75,6 +83,18 @@ export function DeepestKeys({ group: { keys, keys_complete, stats } }) {
     !keys_complete && h(Remark, null, 'There are too many keys to look at all.'),
   );
 }
+
+/**
+ * @param {api.Key} key
+ * @param {number} now
+ */
+function waitOf({ at_rate, paused, paused_until_ms }, now) {
+  if (paused) return paused_until_ms === null ? 'Paused' : `Resumes ${relative(paused_until_ms, now)}`;
+  return at_rate ? 'At its rate' : '';
+}
+
+/** @param {api.Rate | null} rate */
+const rateText = (rate) => rate && `${count(rate.count)} in ${period(rate.period_ms)}, ${count(rate.burst)} at once`;
 
 /** @param {{settings: api.Settings}} props */
 export function Settings({ settings }) {
@@ -90,7 +110,10 @@ export function Settings({ settings }) {
       h(Fact, { name: 'Max attempts' }, max_attempts === null ? 'unlimited' : count(max_attempts)),
       h(Fact, { name: 'Backoff' }, `${period(settings.backoff_min_ms)} to ${period(settings.backoff_max_ms)}`),
       h(Fact, { name: 'Per key' }, per_key === 'once' ? `once in ${period(settings.once_for_ms)}` : per_key),
-      h(Fact, { name: 'Max age' }, max_age_ms ? period(max_age_ms) : null),
+      h(Fact, { name: 'Fair' }, settings.fair && 'keys take turns'),
+      h(Fact, { name: 'Rate' }, rateText(settings.rate)),
+      h(Fact, { name: 'Rate per key' }, rateText(settings.key_rate)),
+h(Fact, { name: 'Max age' }, max_age_ms ? period(max_age_ms) : null),
       h(Fact, { name: 'Dead letters go to' }, dead_letter_topic),
       h(Fact, { name: 'Tags' }, tags.length > 0 && tags.map((tag, index) => [index > 0 && ', ', h(Quoted, { text: tag })])),
       h(Fact, { name: 'Filter' }, filter && h('code', null, h(Quoted, { text: filter }))),

@@ -21,7 +21,7 @@ const NO_GROUP = 'Its topic has no group yet, so it is kept.';
 /** @type {Record<string, string>} */
 const STATE_LEVELS = { dead: 'stuck', blocked: 'warn', retrying: 'warn', expired: 'warn', done: 'ok' };
 /** @type {Record<string, string>} */
-const DEADLINES = { in_flight: 'Lease runs out', retrying: 'Next attempt' };
+const DEADLINES = { in_flight: 'Lease runs out', retrying: 'Next attempt', ready: 'Next lease', blocked: 'Its key goes on' };
 
 /** @param {{state: string}} props */
 const StateBadge = ({ state }) => h(Badge, { level: STATE_LEVELS[state] ?? 'note' }, sentence(state.replace('_', ' ')).slice(0, -1));

@@ -114,18 +114,14 @@ async fn group(
     let settings = groups.into_iter().find(|info| info.group == group).and_then(|info| info.settings);
 
     let may_read = calls.caller().may(Right::Pop, &topic);
-    let with_keys = may_read && wanted.is_none_or(|wanted| wanted != "no") && stats.blocked > 0;
-    let (mut keys, mut cursor) = (Vec::new(), with_keys.then(Default::default));
+    let may_have_keys = stats.ready + stats.blocked + stats.paused_keys > 0;
+    let with_keys = may_read && wanted.is_none_or(|wanted| wanted != "no") && may_have_keys;
+    let mut keys = wire::KeyPage { next: with_keys.then(Default::default), ..Default::default() };
     for _ in 0..MOST_PAGES {
-        let Some(from) = cursor.take() else { break };
-        let deep =
-            wire::DeepKeys { topic: topic.clone(), group: group.clone(), max: MOST_KEYS, cursor: from };
-        let page: wire::KeyPage = calls.call(Call::DeepKeys(deep)).await?;
-        keys.extend(page.keys.into_iter().map(|wire::KeyDepth { key, blocked }| views::Key { key, blocked }));
-        cursor = page.next;
+        let Some(cursor) = keys.next.take() else { break };
+        let deep = wire::DeepKeys { topic: topic.clone(), group: group.clone(), max: MOST_KEYS, cursor };
+        keys.add(calls.call(Call::DeepKeys(deep)).await?, MOST_KEYS as usize);
     }
-    keys.sort_by_key(|key| std::cmp::Reverse(key.blocked));
-    keys.truncate(MOST_KEYS as usize);
 
     let workers = Call::Workers(wire::Workers { topic, group });
     let workers: wire::WorkerPage = if may_read { calls.call(workers).await? } else { Default::default() };
@@ -133,8 +129,8 @@ async fn group(
         now_ms: wall_ms(),
         stats: views::Stats::new(stats, calls.caller()),
         settings: settings.unwrap_or_default().into(),
-        keys,
-        keys_complete: cursor.is_none(),
+        keys: keys.keys.into_iter().filter(|key| key.paused || key.backlog > 0).map(Into::into).collect(),
+        keys_complete: keys.next.is_none(),
         workers_total: workers.total,
         workers: workers
             .workers

@@ -50,6 +50,10 @@ pub struct Stats {
     ready: u64,
     unmatched: u64,
     blocked: u64,
+    key_limited: u64,
+    key_paused: u64,
+    paused_keys: u64,
+    at_rate: bool,
     in_flight: u64,
     retrying: u64,
     scheduled: u64,
@@ -84,6 +88,10 @@ impl Stats {
             ready: of.ready,
             unmatched: of.unmatched,
             blocked: of.blocked,
+            key_limited: of.key_limited,
+            key_paused: of.key_paused,
+            paused_keys: of.paused_keys,
+            at_rate: of.at_rate,
             in_flight: of.in_flight,
             retrying: of.retrying,
             scheduled: of.scheduled,
@@ -121,8 +129,33 @@ pub struct Group {
 
 #[derive(Serialize)]
 pub struct Key {
-    pub key: String,
-    pub blocked: u64,
+    key: String,
+    backlog: u64,
+    in_flight: u64,
+    at_rate: bool,
+    paused: bool,
+    paused_until_ms: Option<u64>,
+}
+
+impl From<wire::KeyDepth> for Key {
+    fn from(of: wire::KeyDepth) -> Self {
+        let wire::KeyDepth { key, backlog, in_flight, at_rate, paused, paused_until_ms, .. } = of;
+        Self { key, backlog, in_flight, at_rate, paused, paused_until_ms }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Rate {
+    count: u64,
+    period_ms: u64,
+    burst: u64,
+}
+
+impl Rate {
+    fn of(rate: Option<wire::Rate>, burst: u64) -> Option<Self> {
+        let rate = rate.filter(|rate| rate.count > 0)?;
+        Some(Self { count: rate.count, period_ms: rate.period_ms, burst: rate.burst(burst) })
+    }
 }
 
 /// A setting that is unlimited or empty is null.
@@ -135,6 +168,9 @@ pub struct Settings {
     backoff_max_ms: Option<u64>,
     per_key: String,
     once_for_ms: Option<u64>,
+    fair: bool,
+    rate: Option<Rate>,
+    key_rate: Option<Rate>,
     tags: Option<Vec<String>>,
     filter: Option<String>,
     paused: Option<bool>,
@@ -156,6 +192,9 @@ impl From<wire::GroupSettings> for Settings {
                 mode => word(mode.as_str_name(), "KEY_MODE_"),
             },
             once_for_ms: of.once_for_ms,
+            fair: of.fair(),
+            rate: Rate::of(of.rate, of.burst()),
+            key_rate: Rate::of(of.key_rate, of.key_burst()),
             tags: of.tags.map(|tags| tags.names),
             filter: of.filter.filter(|filter| !filter.is_empty()),
             paused: of.paused,

@@ -24,13 +24,21 @@ const OF_TOPICS: [Family; 4] = [
     }),
 ];
 
-const OF_GROUPS: [Family; 17] = [
+const OF_GROUPS: [Family; 21] = [
     ("popq_group_ready_messages", "Messages that a pop could take.", |of| of.ready.into()),
     ("popq_group_unmatched_messages", "Messages that its filter will pass over.", |of| of.unmatched.into()),
     ("popq_group_stuck", "1 if the broker fails at some of its background work.", |of| {
         of.stuck.is_some().into()
     }),
-    ("popq_group_blocked_messages", "Messages behind a busy key.", |of| of.blocked.into()),
+    ("popq_group_blocked_messages", "Messages behind a key that is busy, at its rate or paused.", |of| {
+        of.blocked.into()
+    }),
+    ("popq_group_key_limited_messages", "Blocked messages whose keys are at their rate.", |of| {
+        of.key_limited.into()
+    }),
+    ("popq_group_key_paused_messages", "Blocked messages whose keys are paused.", |of| of.key_paused.into()),
+    ("popq_group_paused_keys", "Keys that are paused.", |of| of.paused_keys.into()),
+    ("popq_group_at_rate", "1 if ready messages wait for its rate.", |of| of.at_rate.into()),
     ("popq_group_in_flight_messages", "Leases that are held.", |of| of.in_flight.into()),
     ("popq_group_retrying_messages", "Messages that wait for their next attempt.", |of| of.retrying.into()),
     ("popq_group_dead_messages", "Dead letters.", |of| of.dead.into()),

@@ -140,6 +140,7 @@ impl Change {
             backoff_min_ms: Some(0),
             backoff_max_ms: Some(0),
             per_key: Some(wire::PerKey { mode: mode.into(), limit: 0 }),
+            fair: (!is_fifo(name)).then_some(true),
             ..Default::default()
         };
         Self { group, ..Default::default() }
