@@ -24,6 +24,11 @@ pub struct Bounds {
     pub window_offsets: u64,
     /// The most messages in one run.
     pub run_messages: usize,
+    /// A batch of the index of keys is written when there are this many messages for it, or this many chunks.
+    pub index_batch_messages: usize,
+    pub index_batch_chunks: usize,
+    /// The most entries in one row of that index.
+    pub index_row_entries: usize,
     /// The most dead letters that one slice moves to another topic.
     pub forward_letters: usize,
     /// About the size of the scheduled messages that one slice makes ready.
@@ -53,6 +58,9 @@ impl Default for Bounds {
             key_cache_bytes: 16 << 20,
             window_offsets: 1 << 18,
             run_messages: 256,
+            index_batch_messages: 32_768,
+            index_batch_chunks: 1024,
+            index_row_entries: 512,
             forward_letters: 256,
             due_bytes: 1 << 20,
             trim_rows: 8192,

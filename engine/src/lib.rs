@@ -52,7 +52,7 @@ pub use engine::{Engine, Rules};
 pub use fifo::Fifo;
 
 pub use pipeline::Pipeline;
-pub use queues::clock_steps;
+pub use queues::{clock_steps, queue_of_key};
 pub use response::{ChunkBodies, PendingRead, Read, Response, Target, stored};
 pub use time::{Now, Tick};
 pub use transaction::WaiterId;

@@ -36,6 +36,7 @@ pub struct Target {
     pub topic: TopicId,
     pub queues: u32,
     pub indexes: Vec<PropertyIndex>,
+    pub has_had_keys: bool,
 }
 
 #[derive(Debug)]

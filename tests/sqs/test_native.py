@@ -124,8 +124,8 @@ def test_receives_heed_the_rate_and_the_pause_of_a_tenant(broker, queue):
     broker.popq("group", "pause", queue.name, "default", "--key", "b")
     for body in ["a1", "a2", "b1", "c1"]:
         queue.send(body, MessageGroupId=body[0])
-    assert bodies(queue.take(2)) == ["a1", "c1"]
-    assert (queue.receive(), queue.counts()) == ([], (2, 2, 0))
+    assert queue.take(2) == ["a1", "c1"]
+    assert (queue.receive(), queue.counts()) == ([], (2, 0, 0))
     [topic] = [topic for topic in broker.popq("topic", "list") if topic["topic"] == queue.name]
     assert topic["dedup_window_ms"] == 300_000
 

@@ -31,6 +31,7 @@ pub fn run(scanner: &ReviveScanner, topics: &mut Topics, tx: &mut Transaction) {
     forward::forward(topics, tx);
     enqueue_due(topics, tx);
     keep_up_keys(topics, tx);
+    index_keys(topics, tx);
     trim(topics, tx);
     look_ahead(topics, tx);
     expire_rows(topics, tx);
@@ -74,6 +75,13 @@ fn keep_up_keys(topics: &mut Topics, tx: &mut Transaction) {
             let outcome = topics.edit_group(tx, id).map_or(Ok(()), |(_, group)| group.keep_up_keys(tx, task));
             report(topics, tx, id, task, outcome, RETRY_AFTER);
         }
+    }
+}
+
+fn index_keys(topics: &mut Topics, tx: &mut Transaction) {
+    if let Some(Owner::Topic(id)) = tx.deadlines.take_due(Task::IndexKeys, tx.now) {
+        let outcome = topics.edit(tx, id).map_or(Ok(()), |topic| topic.index_keys(tx));
+        report(topics, tx, id, Task::IndexKeys, outcome, RETRY_AFTER);
     }
 }
 

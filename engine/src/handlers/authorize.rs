@@ -47,6 +47,7 @@ pub fn target(topics: &Topics, permit: &Permit) -> Result<Option<Target>, Refusa
         topic: topic.id(),
         queues: topic.settings().queues,
         indexes: topic.settings().indexes.clone(),
+        has_had_keys: topic.queues().has_had_keys(),
     }))
 }
 

@@ -13,7 +13,7 @@ use crate::{
     rows::{
         GroupId, MessageRef, OffsetRange, PartitionId, QueueId, Rows, StoreError, TopicId,
         chunks::{self, Chunk, ChunkId},
-        dead, gaps, index,
+        dead, gaps, index, key_index,
         meta::{self, PartitionEnd, PartitionStart, Tally},
         open_chunk::Arrival,
         settings::TopicSettings,
@@ -34,7 +34,9 @@ pub struct Queues {
     /// When the last message became ready. After a load it may be later than that.
     last_ready_ms: u64,
     ids: Ids,
-    has_new_messages: bool,
+    /// How many messages have been appended since that was last asked.
+    new_messages: usize,
+    has_had_keys: bool,
 }
 
 /// Messages without a key go to the queues in turn, in equal stretches, which keeps chunks long.
@@ -75,10 +77,11 @@ impl Queues {
             topic,
             last_queue: settings.queues - 1,
             last_ready_ms: partitions.values().map(|(_, end)| end.last_ms).max().unwrap_or(0),
+            has_had_keys: partitions.values().any(|(_, end)| !end.is_keyless),
             settings,
             partitions,
             ids: Ids::default(),
-            has_new_messages: false,
+            new_messages: 0,
         }
     }
 
@@ -119,7 +122,7 @@ impl Queues {
 
     /// Whether any of the topic's messages may ever have had a key.
     pub fn has_had_keys(&self) -> bool {
-        self.partitions.values().any(|(_, end)| !end.is_keyless)
+        self.has_had_keys
     }
 
     pub fn has_trimmed(&self, place: OffsetRange) -> bool {
@@ -200,7 +203,8 @@ impl Queues {
         }
         let compression = self.settings.compression();
         tx.chunks.append(&mut tx.rows, (self.topic, partition), end, compression, arrival, message);
-        self.has_new_messages = true;
+        self.new_messages += 1;
+        self.has_had_keys |= !end.is_keyless;
     }
 
     fn queue_for(&mut self, key: Option<&str>, spread: &mut Spread) -> QueueId {
@@ -214,9 +218,9 @@ impl Queues {
         QueueId(self.last_queue as u16)
     }
 
-    /// Says whether a message was appended since the last call.
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_new_messages)
+    /// Says how many messages were appended since the last call.
+    pub fn take_news(&mut self) -> usize {
+        std::mem::take(&mut self.new_messages)
     }
 
     /// Removes a partition's first readable chunk, and any gap or damage before it. Gives the bytes freed, and the
@@ -232,7 +236,8 @@ impl Queues {
             passed = gaps::after(&tx.rows, topic, partition, before.start, most)?;
             passed.retain(|gap| gap.end <= before.end);
         }
-        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk, &[])?;
+        let index_rows =
+            key_index::remove_chunk(&mut tx.rows, &self.settings, self.has_had_keys, chunk, &[])?;
         chunks::delete(&mut tx.rows, chunk.id);
         if is_one_gap {
             tx.rows.delete(gaps::gap(topic, partition, before.end));
@@ -265,7 +270,8 @@ impl Queues {
     ) -> Result<(u64, usize), StoreError> {
         let (topic, partition) = (self.topic, chunk.id.partition);
         let (joined, swallowed) = thinned.joined_gaps(&tx.rows, topic, partition)?;
-        let index_rows = index::remove_chunk(&mut tx.rows, &self.settings, chunk, &thinned.kept())?;
+        let index_rows =
+            key_index::remove_chunk(&mut tx.rows, &self.settings, self.has_had_keys, chunk, &thinned.kept())?;
         chunks::delete(&mut tx.rows, chunk.id);
         tx.chunks.forget(chunk.id);
         tx.rows.note_freed(chunk.bodies_bytes() as u64);

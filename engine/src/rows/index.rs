@@ -16,8 +16,8 @@ use super::{
     settings::TopicSettings,
 };
 
-/// The number of the index of keys.
-pub const KEYS: u64 = 0;
+/// Format 1 had a row for each message with a key, in the index with this number.
+pub const FORMER_KEYS: u64 = 0;
 
 /// Writing this many entries of a commit's row again is about as much work as deleting a row.
 const ENTRIES_PER_ROW: usize = 16;
@@ -60,12 +60,20 @@ pub struct IdBlock {
     pub first_id: u64,
 }
 
-fn table(topic: TopicId, kind: u8) -> Prefix {
+pub(super) fn hash(value: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(value)
+}
+
+pub(super) fn table(topic: TopicId, kind: u8) -> Prefix {
     Prefix::of(Family::Index).topic(topic).kind(kind)
 }
 
 pub fn commit_chunks(topic: TopicId, last_sequence: u64) -> Key<CommitChunks> {
     table(topic, 0).number(last_sequence).key()
+}
+
+pub fn commits_from(topic: TopicId, sequence: u64) -> KeyRange<CommitChunks> {
+    table(topic, 0).numbered(sequence..u64::MAX)
 }
 
 /// Gives the chunks of the first commit that reaches `sequence`, with the last sequence among them.
@@ -74,7 +82,7 @@ pub fn commit_reaching(
     topic: TopicId,
     sequence: u64,
 ) -> Result<Option<(u64, CommitChunks)>, StoreError> {
-    let first = rows.scan(table(topic, 0).numbered(sequence..u64::MAX), 1)?.pop();
+    let first = rows.scan(commits_from(topic, sequence), 1)?.pop();
     Ok(first.map(|(key, chunks)| (key.number(), chunks)))
 }
 
@@ -107,15 +115,15 @@ pub fn whole_index(topic: TopicId, number: u64) -> KeyRange<OffsetRange> {
 }
 
 fn with_value(topic: TopicId, number: u64, value: &str) -> Prefix {
-    table(topic, 3).number(number).bytes(&crc_fast::crc32_iscsi(value.as_bytes()).to_be_bytes())
+    table(topic, 3).number(number).bytes(&hash(value.as_bytes()).to_be_bytes())
 }
 
-/// The places of the messages that have this key or value in an index, or another with the same hash.
+/// The places of the messages that have this value in an index, or another with the same hash.
 pub fn matches(topic: TopicId, number: u64, value: &str, sequences: Range<u64>) -> KeyRange<OffsetRange> {
     with_value(topic, number, value).numbered(sequences)
 }
 
-/// The keys of a message's rows in the indexes of keys and properties.
+/// The keys of a message's rows in the indexes of properties.
 pub fn entries<'a>(
     topic: TopicId,
     settings: &'a TopicSettings,
@@ -126,8 +134,7 @@ pub fn entries<'a>(
         .indexes
         .iter()
         .filter_map(|index| Some((index.number, labels.properties.get(&index.property)?)));
-    let all = labels.key.iter().map(|key| (KEYS, key)).chain(values);
-    all.map(move |(number, value)| with_value(topic, number, value).number(sequence).key())
+    values.map(move |(number, value)| with_value(topic, number, value).number(sequence).key())
 }
 
 /// This row says that the message with this sequence became ready earlier, on the wall clock, than the one before it.
@@ -140,6 +147,10 @@ pub fn clock_steps_from(topic: TopicId, sequence: u64) -> KeyRange<()> {
 }
 
 impl IndexedChunk {
+    pub fn names_the_chunk_of(&self, other: &Self) -> bool {
+        (self.range.partition(), self.range.offsets()) == (other.range.partition(), other.range.offsets())
+    }
+
     /// The entry for some or all of the offsets of a chunk.
     pub fn of(chunk: &Chunk, offsets: Range<u64>) -> Self {
         Self {
@@ -151,18 +162,21 @@ impl IndexedChunk {
 }
 
 /// Deletes the rows that lead to the chunk's messages, and says about how many rows of work that was. The stretches that are `kept`
-/// become chunks of their own, and keep their rows.
-pub fn remove_chunk(
+/// become chunks of their own, and keep their rows. It also gives the last sequence of the chunk's commit, if that
+/// has no message left.
+pub(super) fn remove_chunk(
     rows: &mut Rows,
     settings: &TopicSettings,
     chunk: &Chunk,
     kept: &[Range<u64>],
-) -> Result<usize, StoreError> {
+) -> Result<(usize, Option<u64>), StoreError> {
     let (topic, mut indexed, mut origins) = (chunk.id.topic, Vec::new(), Vec::new());
     let is_kept =
         |offset| kept.get(kept.partition_point(|of| of.end <= offset)).is_some_and(|of| of.contains(&offset));
     for offset in chunk.offsets().filter(|&offset| chunk.has_labels() && !is_kept(offset)) {
-        indexed.extend(entries(topic, settings, &chunk.labels(offset)?, chunk.entry(offset).sequence));
+        if !settings.indexes.is_empty() {
+            indexed.extend(entries(topic, settings, &chunk.labels(offset)?, chunk.entry(offset).sequence));
+        }
         origins.extend(chunk.delivery_labels(offset)?.origin.map(|origin| enqueued(topic, origin.id)));
     }
     let commit = match commit_reaching(rows, topic, chunk.last_entry().sequence) {
@@ -171,6 +185,7 @@ pub fn remove_chunk(
         read => read?,
     };
     let rewritten = commit.as_ref().map_or(0, |(_, commit)| commit.chunks.len() / ENTRIES_PER_ROW);
+    let mut emptied = None;
     if let Some((last_sequence, mut commit)) = commit {
         let id = (chunk.id.partition, chunk.id.end);
         commit.chunks.retain(|other| (other.range.partition(), other.range.end()) != id);
@@ -179,9 +194,10 @@ pub fn remove_chunk(
             0 => rows.delete(commit_chunks(topic, last_sequence)),
             _ => rows.put(commit_chunks(topic, last_sequence), &commit),
         }
+        emptied = commit.chunks.is_empty().then_some(last_sequence);
     }
     let count = 1 + rewritten + indexed.len() + origins.len();
     indexed.into_iter().for_each(|key| rows.delete(key));
     origins.into_iter().for_each(|key| rows.delete(key));
-    Ok(count)
+    Ok((count, emptied))
 }

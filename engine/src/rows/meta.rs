@@ -64,6 +64,14 @@ pub struct DeferredCounts {
     pub bytes: u64,
 }
 
+/// A topic has this row once its index of keys has been begun.
+#[derive(Clone, Copy, Message)]
+pub struct KeysIndexed {
+    /// The index covers the messages before this sequence.
+    #[prost(uint64, tag = "1")]
+    pub to_sequence: u64,
+}
+
 #[derive(Clone, Message)]
 pub struct PartitionStart {
     /// The offset of the partition's oldest message.
@@ -276,6 +284,10 @@ pub fn deferred_counts(topic: TopicId) -> Key<DeferredCounts> {
     of_topic(topic).kind(0).key()
 }
 
+pub fn keys_indexed(topic: TopicId) -> Key<KeysIndexed> {
+    of_topic(topic).kind(3).key()
+}
+
 pub fn partition_end(topic: TopicId, partition: PartitionId) -> Key<PartitionEnd> {
     of_topic(topic).kind(1).partition(partition).key()
 }
@@ -337,6 +349,7 @@ pub struct StoredTopic {
     pub settings: TopicSettings,
     /// A topic has none until it has had a deferred message.
     pub deferred: Option<DeferredCounts>,
+    pub keys_indexed: Option<KeysIndexed>,
     pub partitions: BTreeMap<PartitionId, (PartitionStart, PartitionEnd)>,
     pub groups: BTreeMap<GroupId, StoredGroup>,
 }
@@ -394,6 +407,7 @@ impl Catalog {
             [1, a, b, c, 0] => {
                 topic.partitions.entry(parse_partition([a, b, c])).or_default().0 = Message::decode(value)?
             }
+            [3] => topic.keys_indexed = Some(Message::decode(value)?),
             [2, ..] => {
                 rest.advance(1);
                 let id = GroupId { topic: id, number: rest.try_get_u64().map_err(|_| UNKNOWN)? };

@@ -20,6 +20,7 @@ pub mod gaps;
 mod ids;
 pub mod index;
 mod key;
+pub mod key_index;
 pub mod key_lines;
 mod message;
 pub mod meta;

@@ -3,6 +3,7 @@
 mod batch;
 mod deferred;
 mod groups;
+mod key_indexer;
 mod retention;
 mod thinning;
 
@@ -13,6 +14,7 @@ use deferred::Deferred;
 pub use deferred::{Decided, Decision, LEAST_DUE_BYTES, Overdue};
 use groups::Groups;
 pub use groups::NoSuchGroup;
+use key_indexer::KeyIndexer;
 pub use retention::CHUNK_ROWS;
 use thinning::{Slice, Sweep};
 
@@ -37,6 +39,7 @@ pub struct Topic {
     groups: Groups,
     /// While the topic has no group, it counts its expired messages itself.
     look_aheads: BTreeMap<PartitionId, LookAhead>,
+    key_indexer: KeyIndexer,
     sweep: Sweep,
     /// The room that a send has asked for, and that is still being made.
     wanted_bytes: u64,
@@ -72,6 +75,7 @@ impl Topic {
             deferred,
             groups: Groups::default(),
             look_aheads: BTreeMap::new(),
+            key_indexer: KeyIndexer::default(),
             sweep: Sweep::default(),
             wanted_bytes: 0,
         }
@@ -86,9 +90,11 @@ impl Topic {
             queues: Queues::new(id, stored.settings, stored.partitions),
             deferred: Deferred::restore(tx, id, stored.deferred),
             groups: Groups::default(),
+            key_indexer: KeyIndexer::default(),
             sweep: Sweep::default(),
             wanted_bytes: 0,
         };
+        topic.key_indexer = KeyIndexer::restore(&topic.queues, tx, stored.keys_indexed);
         for (id, StoredGroup { settings, counts, cursors }) in stored.groups {
             let filter = Filter::of(&settings).map_err(|fault| meta::group(id).damaged(fault))?;
             let group =
@@ -126,7 +132,8 @@ impl Topic {
     /// Follows up on what the round has changed: new messages wake waiters, and will need trimming and counting.
     pub fn end_round(&mut self, tx: &mut Transaction) {
         tx.set_holding(self.id(), self.deferred.counts().held > 0);
-        if self.queues.take_news() {
+        if let messages @ 1.. = self.queues.take_news() {
+            self.key_indexer.note(&self.queues, tx, messages);
             self.trim_later(tx);
             tx.deadlines.no_later_than(Task::LookAhead, self.id(), tx.now.tick + LOOK_WITHIN);
             if !Bug::WakesNobodyOnASend.is_planted() {
@@ -394,6 +401,10 @@ impl Topic {
             tx.deadlines.no_later_than(Task::Trim, self.id(), tx.now.tick);
         }
         clock_steps::remove_trimmed(&mut tx.rows, self.id())
+    }
+
+    pub fn index_keys(&mut self, tx: &mut Transaction) -> Result<(), StoreError> {
+        self.key_indexer.index(&self.queues, tx)
     }
 
     fn trim_later(&self, tx: &mut Transaction) {

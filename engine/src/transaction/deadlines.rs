@@ -31,6 +31,8 @@ pub enum Task {
     LookAhead,
     /// Makes a topic's scheduled messages ready. This task alone runs on the wall clock.
     EnqueueDue,
+    /// Adds a topic's messages to its index of keys.
+    IndexKeys,
     /// Removes a topic's finished messages.
     Trim,
     /// Deletes old answers, ack records and markers.
@@ -40,7 +42,7 @@ pub enum Task {
 }
 
 impl Task {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Forward,
         Self::Retry,
         Self::OpenKeys,
@@ -48,6 +50,7 @@ impl Task {
         Self::ShelveKeys,
         Self::LookAhead,
         Self::EnqueueDue,
+        Self::IndexKeys,
         Self::Trim,
         Self::ExpireRows,
         Self::Wake,

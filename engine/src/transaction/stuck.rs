@@ -20,6 +20,7 @@ impl Stuck {
             Task::ShelveKeys => "its idle keys cannot leave memory",
             Task::LookAhead => "its waiting messages cannot be counted or expired",
             Task::EnqueueDue => "its scheduled messages cannot be made ready",
+            Task::IndexKeys => "its keys cannot be indexed",
             Task::Trim => "its finished messages cannot be removed",
             Task::ExpireRows => "old requests and markers cannot be removed",
             Task::Wake => "its waiting pops cannot be woken",

@@ -126,7 +126,6 @@ fn an_index_spares_the_scan() {
     });
     let read = broker.store.rows_read();
 
-    assert_eq!(find(&mut broker, wire::Find { key: Some("471".into()), ..Default::default() }), [471]);
     assert_eq!(
         find(
             &mut broker,
@@ -134,5 +133,36 @@ fn an_index_spares_the_scan() {
         ),
         [7]
     );
-    assert!(broker.store.rows_read() < read + 10);
+    assert!(broker.store.rows_read() < read + 5);
+}
+
+#[test]
+fn a_key_is_found_with_two_reads_for_each_batch_and_a_scan_of_the_newest_messages() {
+    let mut broker = Sim::with_bounds(Default::default());
+    broker.call(create_topic("t", 2));
+    (0..100).for_each(|round| {
+        _ = broker.call(send((0..1000).map(|n| keyed(n + round % 30 * 1000, n + round * 1000))))
+    });
+    let read = broker.store.rows_read();
+
+    let found = find(&mut broker, wire::Find { key: Some("9471".into()), ..Default::default() });
+    assert_eq!(found, [9471, 39_471, 69_471, 99_471]);
+    // Each message that is found takes three reads, and the newest commit is in no batch.
+    assert!(broker.store.rows_read() <= read + 3 * 2 + 4 * 3 + 8, "{}", broker.store.rows_read() - read);
+    assert!(broker.store.count(Family::Index) < 400);
+}
+
+#[test]
+fn the_index_of_keys_goes_with_its_messages_though_an_old_one_stays() {
+    let mut broker = Sim::new();
+    broker.call(set_topic("t", wire::TopicSettings { retention_ms: Some(0), ..Default::default() }));
+    broker.send_one(keyed("stuck", 0));
+    broker.pop_one(secs(3600));
+    (1..500).for_each(|n| _ = broker.send_one(keyed(n % 7, n)));
+    assert_eq!(broker.drain().len(), 499);
+    broker.advance(secs(120));
+
+    assert_eq!(find(&mut broker, wire::Find { key: Some("stuck".into()), ..Default::default() }), [0]);
+    assert_eq!(find(&mut broker, wire::Find { key: Some("3".into()), ..Default::default() }), [0; 0]);
+    assert!(broker.store.count(Family::Index) <= 10, "{}", broker.store.count(Family::Index));
 }

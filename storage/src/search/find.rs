@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use popq_engine::{
-    Bounds, Target, check_queue, clock_steps,
+    Bounds, Target, check_queue, clock_steps, queue_of_key,
     rows::{
         Labels, Message, OffsetRange, PartitionId, Rows, StoreError,
         chunks::{self, Chunk, ChunkId},
-        deferred, index,
+        deferred, index, key_index, meta,
     },
     stored,
 };
@@ -16,6 +16,8 @@ use popq_protocol::wire::{self, Refusal};
 
 /// A page ends with the message that brings it to this size.
 const PAGE_BYTES: usize = 512 << 10;
+/// About what is read for one row of the index of keys.
+const INDEX_ROW_BYTES: usize = 4 << 10;
 /// No partition has an offset this great.
 const PAST_ALL_OFFSETS: u64 = 1 << 62;
 
@@ -76,8 +78,8 @@ impl Page<'_> {
         let indexed = |index: &popq_engine::rows::settings::PropertyIndex| {
             Some((index.number, self.find.properties.get(&index.property)?))
         };
-        let by_key = self.find.key.as_ref().map(|key| (index::KEYS, key));
-        let next = match by_key.or_else(|| self.target.indexes.iter().filter_map(indexed).min()) {
+        let next = match self.target.indexes.iter().filter_map(indexed).min() {
+            _ if let Some(key) = &self.find.key => self.fill_by_key(key, sequences)?,
             Some((number, value)) if number <= sequences.start => {
                 self.fill_from_index(number, value, sequences)?
             }
@@ -135,6 +137,63 @@ impl Page<'_> {
         Ok(None)
     }
 
+    fn fill_by_key(&mut self, key: &str, sequences: Range<u64>) -> Result<Option<u64>, StoreError> {
+        if !self.target.has_had_keys {
+            return Ok(None);
+        }
+        let (rows, topic, mut next) = (self.rows, self.target.topic, sequences.start);
+        let indexed_to =
+            rows.get(&meta::keys_indexed(topic))?.unwrap_or_default().to_sequence.min(sequences.end);
+        let mut chunk = None;
+        while next < indexed_to
+            && let Some(batch) = key_index::batch_reaching(rows, topic, next)?
+        {
+            if self.is_full() {
+                return Ok(Some(next));
+            }
+            let (found, rest) = key_index::matches(rows, topic, batch, key, next..indexed_to)?;
+            for sequence in found {
+                if self.is_full() || !self.consider_sequence(sequence, &mut chunk)? {
+                    return Ok(Some(sequence));
+                }
+            }
+            (next, self.read_bytes) = (rest, self.read_bytes + INDEX_ROW_BYTES);
+        }
+        self.fill_from_chunks(indexed_to.max(sequences.start)..sequences.end)
+    }
+
+    /// As [`consider`](Self::consider), for the message with this sequence if it is still kept.
+    /// `last` is the chunk of the message before, which often has this one too.
+    fn consider_sequence(&mut self, sequence: u64, last: &mut Option<Chunk>) -> Result<bool, StoreError> {
+        let (rows, topic) = (self.rows, self.target.topic);
+        let listed = || {
+            Ok::<_, StoreError>(index::commit_reaching(rows, topic, sequence)?.unwrap_or_default().1.chunks)
+        };
+        if last.as_ref().is_none_or(|chunk| chunk.offset_of(sequence).is_none()) {
+            let candidates =
+                listed()?.into_iter().filter(|of| (of.first_sequence..=of.last_sequence).contains(&sequence));
+            // A key has one queue.
+            let queue = self.find.key.as_ref().map(|key| queue_of_key(key.as_bytes(), self.target.queues));
+            for of in candidates.filter(|of| Some(of.range.partition().queue) == queue) {
+                let id = ChunkId::new(topic, of.range.partition(), of.range.end());
+                *last = Chunk::get(rows, id)
+                    .map_err(self.locate(of.range))?
+                    .filter(|chunk| chunk.offsets() == of.range.offsets());
+                self.read_bytes += last.as_ref().map_or(0, Chunk::memory_bytes);
+                match last {
+                    Some(chunk) if chunk.offset_of(sequence).is_some() => break,
+                    // If the chunk has just been thinned, the next page finds what is left of it.
+                    None if !listed()?.iter().any(|now| now.names_the_chunk_of(&of)) => return Ok(false),
+                    _ => {}
+                }
+            }
+        }
+        self.read_bytes += INDEX_ROW_BYTES / 16;
+        let chunk = last.as_ref().filter(|chunk| self.wants_partition(chunk.id.partition));
+        let found = chunk.and_then(|chunk| Some((chunk, chunk.offset_of(sequence)?)));
+        found.map_or(Ok(true), |(chunk, offset)| self.consider(chunk, offset))
+    }
+
     fn fill_from_index(
         &mut self,
         number: u64,
@@ -185,9 +244,7 @@ impl Page<'_> {
                 let chunk = Chunk::get(self.rows, id).map_err(self.locate(indexed.range))?.map(Arc::new);
                 let Some(chunk) = chunk.filter(|chunk| chunk.offsets() == indexed.range.offsets()) else {
                     // If the chunk has just been thinned, the next page finds what is left of it.
-                    let listed = |of: &index::IndexedChunk| {
-                        (of.range.partition(), of.range.offsets()) == (id.partition, indexed.range.offsets())
-                    };
+                    let listed = |of: &index::IndexedChunk| of.names_the_chunk_of(indexed);
                     match index::commit_reaching(self.rows, topic, next)? {
                         Some((_, now)) if now.chunks.iter().any(listed) => continue,
                         _ => return Ok(Some(next)),
