@@ -17,7 +17,7 @@ pub struct Bounds {
     pub search_read_bytes: usize,
     /// The most keys that one slice of background work looks at. A page of a list reads the rows of four times as many.
     pub slice_keys: usize,
-    /// About the memory that the keys of all groups may take, beside those that have leases.
+    /// About the memory that the keys of all groups may take. Those that have leases stay in memory even past it.
     pub key_cache_bytes: usize,
     /// A parked message is written to a run once the group has parked another this many offsets behind it.
     /// That bounds the headers that a start must read.

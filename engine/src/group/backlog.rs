@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{
     cursors::Cursors,
-    keys::{Key, Keys, keyless_name},
+    keys::{Key, Keys, name_of},
     look_ahead::LOOK_WITHIN,
     retries::Retries,
 };
@@ -166,12 +168,11 @@ impl Backlog {
         &mut self,
         tx: &mut Transaction,
         place: OffsetRange,
-        key: Option<&[u8]>,
+        key: Option<Bytes>,
         sequence: u64,
         is_wanted: impl Fn(&OffsetRange) -> bool,
     ) -> Result<bool, StoreError> {
-        let keyless = keyless_name(place.partition().queue);
-        let name = key.unwrap_or(&keyless);
+        let name = &name_of(key, place);
         let (key, wait) = (self.keys.find(tx, name)?, self.cursors.wait(&tx.rows, place)?);
         let rows = &mut tx.rows;
         let taken = match wait.map(|wait| (wait.reason(), wait)) {

@@ -14,8 +14,8 @@ use super::look_ahead::LookAhead;
 use crate::queues::CursorTarget;
 use crate::rows::{
     GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError, gaps,
-    meta::{self, CursorRow, PastSeek, UncountedSeek},
-    waiting::{self, Redrive, Wait, WaitReason},
+    meta::{self, CursorRow, PastSeek},
+    waiting::{self, Redrive, UncountedSeek, Wait, WaitReason},
 };
 
 /// `show` can explain this many of the latest seeks.

@@ -1,7 +1,7 @@
 //! Passing over messages with no pop: those that are past their ttl or their group's `max_age`, wherever they wait.
 
 use super::{
-    keys::keyless_name,
+    keys::name_of,
     look_ahead::Eligibility,
     selector::{Selected, Selector},
 };
@@ -87,8 +87,8 @@ impl Selector<'_> {
                 if *budget == 0 || !self.config.is_too_old(entry.ready_at_ms, self.tx.now.wall_ms) {
                     return Ok(Some(entry.ready_at_ms));
                 }
-                *budget = budget.saturating_sub(4);
                 self.expire(place, entry.sequence, |_| true)?;
+                *budget = budget.saturating_sub(4);
             }
             from = last + 1;
         }
@@ -101,19 +101,17 @@ impl Selector<'_> {
         budget: &mut usize,
     ) -> Result<Option<u64>, StoreError> {
         let waits = self.backlog.cursors.first_waits(&self.tx.rows, partition, WAITS_PER_LOOK)?;
-        let (may_have_more, keyless, mut oldest_ms) =
-            (waits.len() == WAITS_PER_LOOK, keyless_name(partition.queue), None);
+        let (may_have_more, mut oldest_ms) = (waits.len() == WAITS_PER_LOOK, None);
         for (place, wait) in waits.into_iter().filter(|(_, wait)| wait.reason() == WaitReason::Parked) {
             let chunk = self.queues.chunk_for(self.tx, self.backlog.group(), place)?;
             let (key, entry) = (chunk.delivery_labels(place.offset)?.key, chunk.entry(place.offset));
-            let (name, sequence) =
-                (key.as_deref().unwrap_or(&keyless), wait.sequence.unwrap_or(entry.sequence));
+            let (name, sequence) = (&name_of(key, place), wait.sequence.unwrap_or(entry.sequence));
             let single = self.backlog.keys.report().single(&self.tx.rows, name, place.priority, sequence)?;
             let Some(redriven_at_ms) = single.map(|single| single.redriven_at_ms) else { continue };
             let ready_at_ms = redriven_at_ms.unwrap_or(entry.ready_at_ms);
             if self.config.is_too_old(ready_at_ms, self.tx.now.wall_ms) {
-                *budget = if may_have_more { 0 } else { budget.saturating_sub(4) };
                 self.expire(place, sequence, |_| true)?;
+                *budget = if may_have_more { 0 } else { budget.saturating_sub(4) };
                 continue;
             }
             oldest_ms = oldest_ms.into_iter().chain([ready_at_ms]).min();
@@ -133,7 +131,7 @@ impl Selector<'_> {
     ) -> Result<(), StoreError> {
         let chunk = self.queues.chunk_for(self.tx, self.backlog.group(), place)?;
         let key = chunk.delivery_labels(place.offset)?.key;
-        if self.backlog.take_waiting(self.tx, place, key.as_deref(), sequence, is_wanted)? {
+        if self.backlog.take_waiting(self.tx, place, key, sequence, is_wanted)? {
             self.history.pass_over(self.queues, self.tx, place, SkipReason::Expired);
             self.history.note_skips(
                 &mut self.tx.rows,

@@ -7,7 +7,7 @@ use super::{
     checkpoint::Lease,
     config::GroupConfig,
     history::History,
-    keys::{KeyReport, KeyWait, MessageKey, keyless_name},
+    keys::{KeyReport, KeyWait, MessageKey, name_of},
     leases::Leases,
     look_ahead::Eligibility,
     waiters::Waiters,
@@ -250,9 +250,7 @@ impl Inspection<'_> {
             return Ok(Whereabouts::InFlight { attempt: lease.range.attempt, until: lease.deadline, client });
         }
         let (cursors, keys) = (&self.backlog.cursors, self.keys());
-        let (key, keyless) =
-            (chunk.delivery_labels(place.offset)?.key, keyless_name(place.partition().queue));
-        let name = key.as_deref().unwrap_or(&keyless);
+        let name = &name_of(chunk.delivery_labels(place.offset)?.key, place);
         let (attempt, is_parked) =
             match (cursors.wait(&tx.rows, place)?, cursors.next_attempt(&tx.rows, place)?) {
                 (Some(wait), _) if wait.reason() == WaitReason::Retrying => {
@@ -290,7 +288,8 @@ impl Inspection<'_> {
             _ if self.config.settings.paused => Some(Obstacle::Paused),
             Some(of_key) => Some(of_key),
             _ if self.leases.count() >= self.config.settings.max_in_flight => Some(Obstacle::MaxInFlight),
-            _ => rate.is_low(self.bucket, tx.now.tick).then(|| Obstacle::Rate(rate.opens_at(self.bucket))),
+            _ => (rate.allowance(self.bucket, tx.now.tick) == 0)
+                .then(|| Obstacle::Rate(rate.opens_at(self.bucket))),
         };
         Ok(Whereabouts::Ready { attempt, obstacle })
     }

@@ -1,6 +1,7 @@
 //! A consumer group. Each of its unfinished messages is either in its backlog or among its leases.
 //!
-//! The group's methods move messages between its parts. No part knows the group.
+//! The group's methods move messages between its parts. No part knows the group. Those methods are here, and in
+//! `popping`, `settling`, `operating`, `slices` and `needs`.
 
 mod backlog;
 mod checkpoint;
@@ -25,7 +26,10 @@ mod settling;
 mod slices;
 mod waiters;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use backlog::Backlog;
 use checkpoint::{Checkpoint, Lease};
@@ -35,9 +39,7 @@ use history::History;
 pub use inspection::{Inspection, Obstacle, Untouched, Whereabouts};
 use leases::Leases;
 pub use look_ahead::{LOOK_WITHIN, LookAhead, Scan};
-pub use needs::Needs;
 pub use outcome::{LeaseOutcome, Settlement};
-pub use popping::PopTerms;
 pub use rate::RateLimit;
 pub use selection::Selection;
 use selector::Selector;
@@ -71,6 +73,27 @@ pub struct Group {
     bucket: Bucket,
     /// The counts as the store has them.
     saved_counts: GroupCounts,
+}
+
+/// The offsets, among some of one partition, whose messages must stay.
+#[derive(Default)]
+pub struct Needs {
+    /// The messages that are unfinished, or dead letters.
+    pub all: BTreeSet<u64>,
+    /// Those of them whose pops may have yet to read their bodies, so that their chunks must not change.
+    pub being_read: BTreeSet<u64>,
+}
+
+/// What a pop asks of a group.
+#[derive(Clone, Copy, Debug)]
+pub struct PopTerms {
+    pub max: u32,
+    /// Without this, the group's setting applies.
+    pub invisible: Option<Duration>,
+    /// Whether a suspect message uses no attempt until its worker starts it.
+    pub isolates: bool,
+    /// Whether a message that is out of attempts becomes a dead letter only when a later pop reaches it.
+    pub defers_death: bool,
 }
 
 /// Making, loading, saving and deleting a group.

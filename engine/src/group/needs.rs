@@ -1,18 +1,9 @@
 //! What a group still needs of its topic's messages, for trimming and thinning.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::ops::Range;
 
-use super::Group;
+use super::{Group, Needs};
 use crate::rows::{PartitionId, Rows, StoreError, chunks::Chunk, meta::GroupCounts};
-
-/// The offsets, among some of one partition, whose messages must stay.
-#[derive(Default)]
-pub struct Needs {
-    /// The messages that are unfinished, or dead letters.
-    pub all: BTreeSet<u64>,
-    /// Those of them whose pops may have yet to read their bodies, so that their chunks must not change.
-    pub being_read: BTreeSet<u64>,
-}
 
 impl Group {
     /// A number that changes whenever the group stops needing a message.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Group,
+    Group, PopTerms,
     checkpoint::{Checkpoint, Lease},
     rate::{self, SHORT_RECOVERY},
     selection::Selection,
@@ -14,18 +14,6 @@ use crate::{
     time::Tick,
     transaction::{Task, Transaction, WaiterId},
 };
-
-/// What a pop asks of a group.
-#[derive(Clone, Copy, Debug)]
-pub struct PopTerms {
-    pub max: u32,
-    /// Without this, the group's setting applies.
-    pub invisible: Option<Duration>,
-    /// Whether a suspect message uses no attempt until its worker starts it.
-    pub isolates: bool,
-    /// Whether a message that is out of attempts becomes a dead letter only when a later pop reaches it.
-    pub defers_death: bool,
-}
 
 pub struct Popped {
     /// A pop that took nothing has no checkpoint.

@@ -375,7 +375,6 @@ impl Selector<'_> {
             (front.ready_at_ms(place.offset), labels.ttl_ms.filter(|_| place.is_fresh));
         let message =
             Eligibility::of(&front.chunk, place.offset, ready_at_ms, ttl_ms, self.config.filter.as_ref())?;
-        selected.passed += message.effort as u32;
 
         let to_ask = key.as_ref().filter(|_| parked.is_none());
         let verdict = self.judge(front, place, message, labels.key.as_deref(), to_ask, selected.pass)?;
@@ -408,7 +407,7 @@ impl Selector<'_> {
             (Some(key), Verdict::Park) => self.backlog.park(self.tx, key, front, place)?,
             (Some(key), _) => self.backlog.keys.drop(self.tx, key, place),
         }
-        selected.passed += u32::from(verdict != Verdict::Lease);
+        selected.passed += message.effort as u32 + u32::from(verdict != Verdict::Lease);
 
         let (cursors, partition) = (&mut self.backlog.cursors, place.partition());
         if front.is_new && cursors.look_ahead(partition).is_some_and(|ahead| place.offset < ahead.end()) {

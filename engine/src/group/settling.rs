@@ -124,8 +124,7 @@ impl Group {
         let chunk = queues.chunk_for(tx, self.id, place)?;
         let (key, sequence) = (chunk.delivery_labels(place.offset)?.key, chunk.entry(place.offset).sequence);
         // A message that is fresh has never been leased.
-        let is_taken =
-            self.backlog.take_waiting(tx, place, key.as_deref(), sequence, |place| !place.is_fresh);
+        let is_taken = self.backlog.take_waiting(tx, place, key.clone(), sequence, |place| !place.is_fresh);
         self.backlog.keys.tidy(tx);
         let is_taken = is_taken?;
         if is_taken {

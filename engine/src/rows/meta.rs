@@ -15,6 +15,7 @@ use super::{
     overlay::Rows,
     parked::ParkedCount,
     settings::{GroupSettings, TopicSettings},
+    waiting::UncountedSeek,
 };
 
 /// Every commit writes this row.
@@ -197,9 +198,9 @@ pub struct GroupCounts {
     /// The number of seeks so far. The lines in a key's row from before the last are void.
     #[prost(uint64, tag = "21")]
     pub key_generation: u64,
-    /// The turn that the next line gets.
+    /// The turn that a line has last been given.
     #[prost(uint64, tag = "22")]
-    pub next_turn: u64,
+    pub last_turn: u64,
     /// By this time every key's bucket is full, unless the key's row says otherwise.
     #[prost(uint64, tag = "23")]
     pub buckets_full_at_ns: u64,
@@ -238,26 +239,6 @@ pub struct PastSeek {
     pub from: u64,
     #[prost(uint64, tag = "3")]
     pub to: u64,
-}
-
-/// A seek has passed over waiting messages, whose rows stay until they are counted as skipped.
-#[derive(Clone, Message)]
-pub struct UncountedSeek {
-    /// The partition's start at the seek. The group has its own copy of each message before it.
-    #[prost(uint64, tag = "1")]
-    pub partition_start: u64,
-    /// Where the seek went.
-    #[prost(uint64, tag = "2")]
-    pub to: u64,
-    /// The rows before this key are counted.
-    #[prost(bytes = "vec", tag = "3")]
-    pub(super) counted_to: Vec<u8>,
-}
-
-impl UncountedSeek {
-    pub fn new(partition_start: u64, to: u64) -> Self {
-        Self { partition_start, to, counted_to: Vec::new() }
-    }
 }
 
 fn kind(kind: u8) -> Prefix {

@@ -10,7 +10,6 @@ use super::{
     family::Family,
     ids::{GroupId, PartitionId},
     key::{Key, KeyRange, Prefix, after},
-    meta::UncountedSeek,
     offset_range::OffsetRange,
     overlay::Rows,
     queue::Queued,
@@ -110,6 +109,20 @@ impl Queued for TtlDeadline {
     const PREFIX_BYTES: usize = 17;
 }
 
+/// A seek has passed over waiting messages, whose rows stay until they are counted as skipped.
+#[derive(Clone, Message)]
+pub struct UncountedSeek {
+    /// The partition's start at the seek. The group has its own copy of each message before it.
+    #[prost(uint64, tag = "1")]
+    pub partition_start: u64,
+    /// Where the seek went.
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+    /// The rows before this key are counted.
+    #[prost(bytes = "vec", tag = "3")]
+    counted_to: Vec<u8>,
+}
+
 const RETURNED: u8 = 0;
 const RETRIES: u8 = 1;
 const REDRIVES: u8 = 2;
@@ -189,6 +202,10 @@ pub fn ttl_deadlines(group: GroupId) -> KeyRange<TtlDeadline> {
 }
 
 impl UncountedSeek {
+    pub fn new(partition_start: u64, to: u64) -> Self {
+        Self { partition_start, to, counted_to: Vec::new() }
+    }
+
     /// Gives the offsets in the next `most` rows that the seek passed over, and moves on past those.
     /// Fewer than `most` means that no more are left.
     pub fn next_page(

@@ -94,6 +94,16 @@ fn a_corrected_filter_still_gets_what_no_pop_has_passed_over() {
 }
 
 #[test]
+fn a_costly_filter_that_stops_the_sort_lets_the_broker_rest() {
+    let filter = Some(format!("p LIKE '%{}%'", "y".repeat(1000)));
+    let mut broker = fair_broker(wire::GroupSettings { filter, ..any_key() });
+    broker
+        .send_one(wire::Message { properties: [("p".into(), "x".repeat(1000))].into(), ..keyed("a", "a1") });
+    broker.advance(secs(5));
+    assert_eq!((broker.stats().unmatched, broker.stats().skipped), (1, 0));
+}
+
+#[test]
 fn sorted_messages_expire_with_no_pop() {
     let mut broker = fair_broker(wire::GroupSettings { max_age_ms: Some(100_000), ..any_key() });
     send_keyed(&mut broker, "a1 a2 -1 b1");

@@ -186,6 +186,64 @@ fn ready_keys_keep_their_order_on_disk_and_through_a_crash() {
 }
 
 #[test]
+fn what_was_leased_from_a_run_before_a_crash_is_neither_shown_nor_leased_again() {
+    let mut broker = Sim::with_bounds(Default::default());
+    let first_id = send_keyed(&mut broker, "a0 a1 a2 a3 a4");
+    let mut head = broker.pop(9, secs(60)).remove(0);
+    broker.advance(secs(20));
+    for _ in 0..2 {
+        broker.settle(ACK, &head);
+        head = broker.pop_one(secs(60));
+    }
+    broker.settle(ACK, &head);
+    broker.crash(secs(1));
+
+    assert_eq!(
+        (show(&mut broker, first_id + 4).behind, listed_keys(&mut broker)[0].backlog),
+        (Some(first_id + 3), 2)
+    );
+    assert_eq!(broker.drain(), ["a3", "a4"]);
+}
+
+#[test]
+fn a_key_whose_row_is_of_format_1_moves_on_though_the_broker_crashes_after_its_ack() {
+    use popq_engine::rows::key_lines::KeyRow;
+    use prost::Message;
+
+    let mut broker = broker_with_keys(KeyMode::Any, 0, "a1 a2");
+    let batch = broker.pop(9, secs(60));
+    broker.settle(RELEASE, &batch[1]);
+    set_per_key(&mut broker, KeyMode::Ordered, 0);
+    assert_eq!((broker.drain().len(), broker.store.count(Family::Retries)), (0, 3));
+    // That format had the same two rows for a parked message, and no reminder.
+    broker.store.with(Family::Retries, |rows| drop(rows.pop_last()));
+    broker.store.with(Family::Keys, |rows| {
+        let row = rows.values_mut().next().unwrap();
+        *row = KeyRow { lines: KeyRow::decode(row.clone()).unwrap().lines, ..Default::default() }
+            .encode_to_vec()
+            .into();
+    });
+    broker.crash(secs(1));
+    broker.settle(ACK, &batch[0]);
+    broker.crash(secs(1));
+
+    assert_eq!(broker.drain(), ["a2"]);
+}
+
+#[test]
+fn a_damaged_key_keeps_neither_the_broker_from_starting_nor_other_keys_from_moving() {
+    let mut broker = Sim::with_bounds(Default::default());
+    send_keyed(&mut broker, "a1 a2 b1 b2");
+    let heads = broker.pop(9, secs(60));
+    broker.call(pause_key_of("t", "default", "a", None));
+    broker.store.with(Family::Keys, |rows| *rows.values_mut().next().unwrap() = popq_storage::UNREADABLE);
+    broker.crash(secs(1));
+    broker.call(settle(ACK, receipts(&heads)));
+
+    assert_eq!((broker.drain(), broker.stats().blocked), (vec!["b2".into()], 1));
+}
+
+#[test]
 fn a_key_moves_on_past_parked_messages_that_are_damaged() {
     for is_in_a_run in [false, true] {
         let mut broker = Sim::new();

@@ -128,6 +128,19 @@ fn a_new_rate_applies_at_once_and_what_was_used_stays_used() {
 }
 
 #[test]
+fn what_was_used_of_a_rate_that_is_then_lowered_outlasts_a_crash() {
+    for settings in [with_rate, with_key_rate] {
+        let mut broker = queue(settings(10, secs(1), 2));
+        send_keyed(&mut broker, "a1 a2 a3");
+        assert_eq!(broker.drain().len(), 2);
+        set_group(&mut broker, settings(1, secs(3600), 2));
+        broker.crash(secs(0));
+        broker.advance(secs(3000));
+        assert_eq!(broker.drain().len(), 0);
+    }
+}
+
+#[test]
 fn keys_that_wait_for_their_rates_cost_nothing_and_leave_no_row() {
     let rows_read_while_waiting = |keys: u64| {
         let mut broker = queue(with_key_rate(1, secs(3600), 1));

@@ -18,7 +18,7 @@ use crate::{
     group::rate::{self, SHORT_RECOVERY},
     planted::Bug,
     rows::{
-        OffsetRange, PartitionId, Rows, StoreError,
+        PartitionId, Rows, StoreError,
         key_lines::{self, KeyCounts, KeyRow},
         meta::GroupCounts,
         parked::ParkedCount,
@@ -40,7 +40,8 @@ pub struct Cache {
     pub agenda: Agenda,
     pub offsets: ParkedOffsets,
     known: HashMap<MessageKey, Known>,
-    states: Slab<KeyState>,
+    /// They are boxed, so that the slots which a crowd of keys leaves behind are small.
+    states: Slab<Box<KeyState>>,
     /// The lines that have a window, each under its [`listed_at`](super::line::Line::listed_at).
     windows: BTreeSet<(PartitionId, u64, Slot)>,
     /// The sum of all keys' counts: as assessed for those in memory, and as stored for the others.
@@ -127,7 +128,7 @@ impl Cache {
     }
 
     pub fn get(&self, slot: Slot) -> Option<&KeyState> {
-        self.states.get(slot)
+        self.states.get(slot).map(|state| &**state)
     }
 
     pub fn len(&self) -> usize {
@@ -145,16 +146,37 @@ impl Cache {
         (found_in == partition).then_some((offset, slot))
     }
 
-    pub fn read_row(&self, rows: &Rows, name: &[u8]) -> Result<Option<KeyRow>, StoreError> {
-        if self.rows == 0 { Ok(None) } else { rows.get(&key_lines::of_key(self.policy.group, name)) }
-    }
-
-    /// Gives the state of a key that is not in memory, and keeps nothing.
+    /// Gives the state of a key that is not in memory as its row has it, which may lag.
     pub fn state_of(&self, name: MessageKey, row: Option<KeyRow>, now: Tick) -> KeyState {
         let mut state = KeyState::new(name, &self.policy, self.floor_ns);
         state.bucket = self.policy.rate.adopt(state.bucket, now);
-        row.into_iter().for_each(|row| state.restore(row, self.generation, &self.policy, now));
+        if let Some(row) = row {
+            state.may_lag = row.written_at_us <= self.started.as_micros();
+            state.restore(row, self.generation, &self.policy, now);
+        }
         state
+    }
+
+    /// Gives the exact state of a key that is not in memory, if it has a row, and keeps nothing.
+    pub fn read(&self, rows: &Rows, name: &[u8], now: Tick) -> Result<Option<KeyState>, StoreError> {
+        let group = self.policy.group;
+        let row = if self.rows == 0 { None } else { rows.get(&key_lines::of_key(group, name))? };
+        let Some(mut state) = row.map(|row| self.state_of(name.into(), Some(row), now)) else {
+            return Ok(None);
+        };
+        for line in state.lines.iter_mut().filter(|line| state.may_lag && line.row.in_runs > 0) {
+            let id = LineId {
+                group,
+                key: name,
+                partition: PartitionId { queue: state.queue, priority: line.row.priority as u8 },
+            };
+            match line.catch_up(rows, id, |place| self.offsets.has(rows, place)) {
+                // The pop that needs those rows fails at them too, and reports it.
+                Ok(()) | Err(StoreError::Damaged(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Some(state))
     }
 
     /// Whether a key that has no row is within its rate.
@@ -170,14 +192,8 @@ impl Cache {
         &mut self.states[slot]
     }
 
-    /// Puts a key into memory that is not there. `row` is its row, if it has one.
-    pub fn insert(&mut self, tx: &mut Transaction, name: &[u8], row: Option<KeyRow>) -> Slot {
-        let may_lag = row.as_ref().is_some_and(|row| row.written_at_us <= self.started.as_micros());
-        let mut state = self.state_of(name.into(), row, tx.now.tick);
-        if may_lag {
-            // The pop that needs a damaged row reports it.
-            let _ = self.catch_up(&mut tx.rows, &mut state);
-        }
+    /// Puts a key into memory that is not there.
+    pub fn insert(&mut self, mut state: KeyState) -> Slot {
         let vacant = self.states.vacant_entry();
         if let Some(Known::Leased(leases)) =
             self.known.insert(state.name.clone(), Known::Cached(vacant.key()))
@@ -185,21 +201,8 @@ impl Cache {
             state.leases = leases;
         }
         let slot = vacant.key();
-        vacant.insert(state);
+        vacant.insert(state.into());
         slot
-    }
-
-    /// Drops from the front of each line the messages that had left it before the start, after its row was written.
-    fn catch_up(&self, rows: &mut Rows, state: &mut KeyState) -> Result<(), StoreError> {
-        for priority in Vec::from_iter(state.lines.iter().map(|line| line.row.priority)) {
-            let (line, id) = state.line(self.policy.group, priority);
-            while let Some(first) = line.load(rows, id).map(|()| line.first_of_runs())?
-                && !self.offsets.has(rows, OffsetRange::new(id.partition, first.offset, 1))?
-            {
-                line.remove_new(rows, id, first.sequence)?;
-            }
-        }
-        Ok(())
     }
 
     /// Counts a lease of a key that is not in memory and has no row, and gives the key for the lease to hold.
@@ -240,9 +243,7 @@ impl Cache {
     /// Brings all that follows from the key up to date. A key that has nothing left but leases leaves memory.
     pub fn refresh(&mut self, tx: &mut Transaction, slot: Slot) {
         let (state, now) = (&mut self.states[slot], tx.now.tick);
-        if state.bucket.full_at_ns > 0 || state.bucket.interval_ns > 0 {
-            state.bucket = self.policy.rate.adopt(state.bucket, now);
-        }
+        state.adopt_rate(&self.policy, now);
         let partition_of = |priority: u32| PartitionId { queue: state.queue, priority: priority as u8 };
         state.lines.retain_mut(|line| {
             let (partition, start) = (partition_of(line.row.priority), line.window_start());
@@ -323,7 +324,7 @@ impl Cache {
 
     /// Moves all of a key to its rows. Unless it has a lease, it then leaves memory.
     pub fn shelve(&mut self, tx: &mut Transaction, slot: Slot) {
-        let KeyState { name, queue, lines, leases, is_saved, .. } = &mut self.states[slot];
+        let KeyState { name, queue, lines, leases, is_saved, .. } = &mut *self.states[slot];
         let has_window = lines.iter().any(|line| line.window_start().is_some());
         for line in lines {
             let partition = PartitionId { queue: *queue, priority: line.row.priority as u8 };

@@ -122,9 +122,21 @@ impl Line {
         Ok(())
     }
 
-    /// The first message of the runs, after a [`load`](Self::load).
-    pub fn first_of_runs(&self) -> Option<RunEntry> {
-        self.first_run.front().copied()
+    /// Drops the messages from the front of the first run that are parked no longer. The last of a run never leaves
+    /// without its row.
+    pub fn catch_up(
+        &mut self,
+        rows: &Rows,
+        id: LineId,
+        is_parked: impl Fn(OffsetRange) -> Result<bool, StoreError>,
+    ) -> Result<(), StoreError> {
+        self.load(rows, id)?;
+        while self.first_run.len() > 1 && !is_parked(id.parked(self.first_run[0]).place)? {
+            self.first_run.pop_front();
+            (self.row.runs_from, self.row.in_runs) =
+                (self.first_run[0].sequence, self.row.in_runs.saturating_sub(1));
+        }
+        Ok(())
     }
 
     fn read_single(&self, rows: &Rows, id: LineId) -> Result<Option<Parked>, StoreError> {

@@ -28,7 +28,7 @@ use agenda::Slot;
 use cache::{Cache, Known};
 pub use offsets::ParkedOffsets;
 pub use report::{KeyReport, KeyWait};
-pub use state::{MessageKey, Rank, keyless_name};
+pub use state::{MessageKey, Rank, keyless_name, name_of};
 use state::{Policy, Standing, is_keyless};
 use upkeep::{Upkeep, recall, unless_damaged};
 
@@ -54,7 +54,7 @@ pub struct Keys {
     parked: u64,
     /// How many leases have a key.
     leases: u64,
-    next_turn: u64,
+    last_turn: u64,
     /// For each priority, the turn that the messages without a key share across the queues.
     keyless_turns: BTreeMap<u8, u64>,
     /// The last offset that has joined a window in each partition, since the keys were last tidied.
@@ -102,7 +102,7 @@ impl Keys {
             upkeep: Upkeep::restore(tx, policy.group, counts),
             parked: counts.parked,
             leases: 0,
-            next_turn: counts.next_turn,
+            last_turn: counts.last_turn,
             keyless_turns: BTreeMap::new(),
             grown: BTreeMap::new(),
         }
@@ -147,8 +147,12 @@ impl Keys {
             }
             read => read?,
         };
-        let keyless = keyless_name(place.partition().queue);
-        let key = self.find(tx, name.as_deref().unwrap_or(&keyless))?;
+        let name = name_of(name, place);
+        // A key whose row is damaged stays blocked, and the next of its messages that a pop reaches reports that.
+        let key = match self.find(tx, &name) {
+            Err(StoreError::Damaged(_)) => return Ok(true),
+            found => found?,
+        };
         let slot = self.slot(tx, &key);
         let line = self.line_to_join(slot, place).0;
         if place.offset >= line.row.window_from {
@@ -172,7 +176,7 @@ impl Keys {
     }
 
     pub fn fill(&self, counts: &mut GroupCounts) {
-        (counts.parked, counts.next_turn) = (self.parked, self.next_turn);
+        (counts.parked, counts.last_turn) = (self.parked, self.last_turn);
         self.cache.fill(counts);
         self.upkeep.fill(counts);
     }
@@ -260,9 +264,9 @@ impl Keys {
     pub fn find<'a>(&mut self, tx: &mut Transaction, name: &'a [u8]) -> Result<Key<'a>, StoreError> {
         let mut known = self.cache.known(name);
         if known.is_none()
-            && let Some(row) = self.cache.read_row(&tx.rows, name)?
+            && let Some(state) = self.cache.read(&tx.rows, name, tx.now.tick)?
         {
-            let slot = self.cache.insert(tx, name, Some(row));
+            let slot = self.cache.insert(state);
             self.cache.refresh(tx, slot);
             known = self.cache.known(name);
         }
@@ -278,7 +282,7 @@ impl Keys {
         let policy = self.cache.policy;
         match key.slot.map(|slot| self.cache.edit(slot)) {
             Some(state) => {
-                state.bucket = policy.rate.adopt(state.bucket, now);
+                state.adopt_rate(&policy, now);
                 state.must_wait(&policy, place, sequence, now)
             }
             None => key.leases >= policy.per_key.max_leases() || !self.cache.allows_new_keys(now),
@@ -346,7 +350,8 @@ impl Keys {
             first = unless_damaged(self.cache.offsets.open(&tx.rows, place))?.and(first);
         }
         let state = self.cache.edit(slot);
-        (state.is_damaged, state.bucket) = (first.is_none(), policy.rate.adopt(state.bucket, now));
+        state.is_damaged = first.is_none();
+        state.adopt_rate(&policy, now);
         let standing = state.assess(&policy, state.leases, now).standing;
         if standing == state.assessed.standing && matches!(standing, Standing::Ready(..)) {
             return Ok(first);
@@ -367,10 +372,10 @@ impl Keys {
         }
         let slot = self.slot(tx, &key);
         if policy.is_fair && !Bug::KeepsItsTurn.is_planted() {
-            self.next_turn += 1;
+            self.last_turn += 1;
             match has_key {
-                true => self.cache.edit(slot).line(policy.group, place.priority).0.row.turn = self.next_turn,
-                false => _ = self.keyless_turns.insert(place.partition().priority, self.next_turn),
+                true => self.cache.edit(slot).line(policy.group, place.priority).0.row.turn = self.last_turn,
+                false => _ = self.keyless_turns.insert(place.partition().priority, self.last_turn),
             }
         }
         let state = self.cache.edit(slot);
@@ -502,7 +507,7 @@ impl Keys {
 
     /// Gives the key a state in memory, if it has none.
     fn slot(&mut self, tx: &mut Transaction, key: &Key) -> Slot {
-        key.slot.unwrap_or_else(|| self.cache.insert(tx, key.name, None))
+        key.slot.unwrap_or_else(|| self.cache.insert(self.cache.state_of(key.name.into(), None, tx.now.tick)))
     }
 
     /// A line that had no message takes its turn behind all others.
@@ -510,8 +515,8 @@ impl Keys {
         let group = self.cache.policy.group;
         let (line, id) = self.cache.edit(slot).line(group, place.priority);
         if line.len() == 0 {
-            self.next_turn += 1;
-            line.row.turn = self.next_turn;
+            self.last_turn += 1;
+            line.row.turn = self.last_turn;
         }
         (line, id)
     }

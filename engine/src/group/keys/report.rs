@@ -42,7 +42,7 @@ impl<'a> KeyReport<'a> {
         Self { cache, parked }
     }
 
-    /// After a crash a ready key's row can count messages that it no longer has, until a pop reaches it.
+    /// After a start a ready key's row can count messages that it no longer has, until a pop reaches it.
     pub fn counts(&self) -> KeyCounts {
         let counts = self.cache.counts();
         let waiting = counts.limited.saturating_add(counts.paused);
@@ -173,7 +173,11 @@ impl<'a> KeyReport<'a> {
                 add(self.describe(rows, name, now)?);
             }
         }
-        Ok(wire::KeyPage { keys: first.into_values().collect(), next: next.map(Into::into) })
+        // The rows may lag, so the keys that are chosen by them are read exactly.
+        let keys = first.into_values().map(|depth| self.describe(rows, depth.key.as_bytes(), now));
+        let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
+        keys.sort_by_cached_key(wire::KeyDepth::rank);
+        Ok(wire::KeyPage { keys, next: next.map(Into::into) })
     }
 
     fn depth(&self, state: &KeyState, now: Now) -> wire::KeyDepth {
@@ -194,14 +198,17 @@ impl<'a> KeyReport<'a> {
 
     fn state(&self, rows: &Rows, name: &[u8], now: Tick) -> Result<Cow<'a, KeyState>, StoreError> {
         let cache = self.cache;
-        let (leases, row) = match cache.known(name) {
+        let (leases, stored) = match cache.known(name) {
             Some(Known::Cached(slot)) if let Some(state) = cache.get(slot) => {
                 return Ok(Cow::Borrowed(state));
             }
             Some(Known::Leased(leases)) => (leases, None),
-            _ => (0, cache.read_row(rows, name)?),
+            _ => (0, cache.read(rows, name, now)?),
         };
-        Ok(Cow::Owned(KeyState { leases, ..cache.state_of(name.into(), row, now) }))
+        Ok(Cow::Owned(KeyState {
+            leases,
+            ..stored.unwrap_or_else(|| cache.state_of(name.into(), None, now))
+        }))
     }
 
     fn first_of(&self, rows: &Rows, state: &KeyState) -> Result<Option<Parked>, StoreError> {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::line::{Line, LineId};
 use crate::{
     group::rate::{self, RateLimit},
@@ -26,6 +28,11 @@ const OVERHEAD_BYTES: usize = 160;
 pub fn keyless_name(queue: QueueId) -> [u8; 3] {
     let [high, low] = queue.0.to_be_bytes();
     [NO_KEY, high, low]
+}
+
+/// The name under which the message at `place` waits, if it has this key or none.
+pub fn name_of(key: Option<Bytes>, place: OffsetRange) -> Bytes {
+    key.unwrap_or_else(|| Bytes::copy_from_slice(&keyless_name(place.partition().queue)))
 }
 
 pub fn is_keyless(name: &[u8]) -> bool {
@@ -98,6 +105,8 @@ pub struct KeyState {
     pub is_saved: bool,
     /// Whether anything has happened to the key since the last search for idle ones.
     pub is_used: bool,
+    /// Whether its runs may begin with messages that left them before the start, after its row was written.
+    pub may_lag: bool,
     /// Whether its first parked message cannot be read.
     pub is_damaged: bool,
 }
@@ -130,12 +139,15 @@ impl KeyState {
             must_save: false,
             is_saved: false,
             is_used: false,
+            may_lag: false,
             is_damaged: false,
         }
     }
 
     /// Takes over the key's row. Of one from before the last seek, only the pause and the bucket hold.
     pub fn restore(&mut self, row: KeyRow, generation: u64, policy: &Policy, now: Tick) {
+        // A row of format 1 has no counts, and no reminder either. It must get one before the key's leases end.
+        self.must_save = row.counts.is_none();
         let mut counts = row.counts.unwrap_or_default();
         if row.generation == generation {
             self.lines = row.lines.into_iter().map(Line::new).collect();
@@ -146,6 +158,15 @@ impl KeyState {
         self.bucket = policy.rate.bucket(stored.full_at_ns.max(self.bucket.full_at_ns));
         self.paused_until = Tick::from_micros(row.paused_until_us);
         (self.assessed.counts, self.stored) = (counts, Some(Stored { counts, reminder: row.reminder }));
+    }
+
+    /// Brings the bucket under the present rate. One that a lower rate has made slow to fill is worth a write.
+    pub fn adopt_rate(&mut self, policy: &Policy, now: Tick) {
+        let old = self.bucket;
+        if old != Bucket::default() || policy.rate.is_set() {
+            self.bucket = policy.rate.adopt(old, now);
+            self.must_save |= self.bucket.full_at_ns > old.full_at_ns;
+        }
     }
 
     pub fn needs_row(&self, now: Tick) -> bool {

@@ -48,8 +48,8 @@ pub fn recall(cache: &mut Cache, tx: &mut Transaction, name: &[u8]) -> Result<Op
     if let Some(Known::Cached(slot)) = cache.known(name) {
         return Ok(Some(slot));
     }
-    let row = unless_damaged(cache.read_row(&tx.rows, name))?.flatten();
-    Ok(row.map(|row| cache.insert(tx, name, Some(row))))
+    let state = unless_damaged(cache.read(&tx.rows, name, tx.now.tick))?.flatten();
+    Ok(state.map(|state| cache.insert(state)))
 }
 
 /// Looks at one slice of the keys whose time has come, and sets the deadline for the next.
