@@ -84,7 +84,18 @@ tests:
           - { labels: '{alertname="PopqGroupStuck", group="sick"}', value: 1 }
           - { labels: '{alertname="PopqMessagesDamaged", group="sick"}', value: 1 }
 
-  - name: a group's alert outlasts a failover
+  - name: a short pause of a key raises nothing, and a forgotten one does
+    interval: 1m
+    input_series:
+      - { series: 'popq_group_key_paused_messages{group="sick"}', values: 4x70 }
+      - { series: 'popq_group_key_paused_messages{group="well"}', values: 4x40 0x5 4x25 }
+    promql_expr_test:
+      - expr: count by (alertname, group) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - { labels: '{alertname="PopqKeysStayPaused", group="sick"}', value: 1 }
+
+- name: a group's alert outlasts a failover
     interval: 1m
     input_series:
       - { series: 'popq_group_dead_messages{instance="a", topic="orders", group="billing"}', values: 3x9 stale }

@@ -98,7 +98,14 @@ groups:
         annotations:
           summary: "A message has been ready for {{ $labels.topic }}/{{ $labels.group }} for over 10 minutes."
 
-      - alert: PopqJobsFail
+      - alert: PopqKeysStayPaused
+        expr: max without (instance) (popq_group_key_paused_messages) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Messages of {{ $labels.topic }}/{{ $labels.group }} have waited for paused keys for an hour."
+
+- alert: PopqJobsFail
         expr: >
           sum without (instance) (rate(popq_group_failed_total[5m]))
           / sum without (instance) (rate(popq_group_popped_total[5m])) > 0.25

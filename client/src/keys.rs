@@ -20,8 +20,8 @@ pub struct KeyDepth {
     pub key: String,
     /// How many leases it has.
     pub in_flight: u64,
-    /// How many of its messages wait in its line. A fair group puts all there within seconds, and any other only
-    /// those that a pop has found the key busy for.
+    /// How many of its messages wait in its line. A fair group without a filter puts all there within seconds.
+    /// Any other group has there only messages that a pop has reached.
     pub backlog: u64,
     /// How many of those a pop could not take now.
     pub blocked: u64,

@@ -18,7 +18,7 @@ pub enum Group {
         topic: String,
         name: String,
         /// Pause this key alone
-        #[arg(long, value_name = "K", allow_hyphen_values = true)]
+        #[arg(long, value_name = "K", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
         key: Option<String>,
         /// How long to pause the key [default: until it is resumed]
         #[arg(long = "for", value_name = "DURATION", requires = "key", value_parser = values::duration)]
@@ -81,7 +81,7 @@ pub struct Settings {
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     once_for: Option<Duration>,
     /// Let keys take turns, so that one key's backlog delays no other [default: off]
-    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", value_parser = on_or_off)]
+    #[arg(long, value_name = "on|off", value_parser = on_or_off)]
     fair: Option<bool>,
     /// The most leases for all consumers together, like 50/s, 100/m or 1/30s; or `none` [default: none]
     #[arg(long, value_name = "N/PERIOD", value_parser = values::rate)]
@@ -252,7 +252,7 @@ fn record(info: &GroupInfo) -> Value {
         "burst": info.burst,
         "key_rate": values::rate_text(info.key_rate),
         "key_burst": info.key_burst,
-    "tags": info.tags,
+        "tags": info.tags,
         "filter": info.filter,
         "max_age_ms": info.max_age.map(values::millis),
         "dead_letter_topic": info.dead_letter_topic,

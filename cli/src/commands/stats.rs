@@ -133,7 +133,10 @@ async fn deepest_keys(client: &Client, groups: &[GroupStats], out: &mut Output) 
     hidden.retain(|field| records.iter().all(|record| record[field] == false));
     out.table(&records, &hidden);
     if records.is_empty() {
-        out.note("no key has a lease, a backlog or a pause");
+        out.note(&match groups.iter().map(|of| of.ready).sum::<u64>() {
+            0 => "no key has a lease, a backlog or a pause".into(),
+            ready => format!("no key has a lease or a pause; {ready} ready message(s) count for their keys only once a pop has reached them"),
+        });
     }
     Ok(())
 }

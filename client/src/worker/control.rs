@@ -128,17 +128,38 @@ impl Control {
                 Ok(none)
                     if none.is_empty() && was_empty && self.time_until_idle() == Some(Duration::ZERO) =>
                 {
-                    return Ok(());
+                    match self.has_jobs_on_hold().await {
+                        Ok(false) => return Ok(()),
+                        Ok(true) => self.stay(wait).await,
+                        Err(error) => pause_after(error).await?,
+                    }
                 }
                 Ok(deliveries) => job_queue.add(Job::all_of(deliveries), wanted),
-                Err(error) if error.kind() == ErrorKind::GroupFull => {
-                    job_queue.state().last_active = Instant::now();
-                    sleep(LOOK_AHEAD.saturating_sub(wait)).await;
-                }
+                Err(error) if error.kind() == ErrorKind::GroupFull => self.stay(wait).await,
                 Err(error) => pause_after(error).await?,
             }
             self.run_suspect(&mut patience).await?;
         }
+    }
+
+    /// A pop that `waited` so long has found nothing, but there is work to come.
+    async fn stay(&self, waited: Duration) {
+        self.job_queue.state().last_active = Instant::now();
+        sleep(LOOK_AHEAD.saturating_sub(waited)).await;
+    }
+
+    /// Whether messages wait only for a rate, or for a pause of their key that ends by itself.
+    async fn has_jobs_on_hold(&self) -> Result<bool, Error> {
+        let (topic, group) = (&self.job_queue.options.topic, &self.job_queue.options.group);
+        let Some(stats) = self.client.stats(Some(topic), Some(group)).await?.pop().filter(|of| !of.paused)
+        else {
+            return Ok(false);
+        };
+        if stats.ready + stats.key_limited > 0 || stats.key_paused == 0 {
+            return Ok(stats.ready + stats.key_limited > 0);
+        }
+        let keys = self.client.deepest_keys(topic, group, limits::MAX_BATCH).await?;
+        Ok(keys.iter().any(|key| key.backlog > 0 && key.paused_until.is_some()))
     }
 
     /// How long it must go on finding nothing before it exits, if it ever does.

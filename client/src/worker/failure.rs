@@ -67,8 +67,9 @@ impl JobError {
         Self::new(Verdict::Release { delay: delay.min(limits::MAX_DELAY) })
     }
 
-    /// The job's key must rest for `pause` (at most 30 days), as after an HTTP 429. Until then no worker gets a job of
-    /// that key, and other keys go on. This job stays first in its key, with no attempt counted.
+    /// The job's key must rest for `pause` (at most 30 days), as after an HTTP 429. Until then the key gets no new
+    /// lease, and this worker gives back the jobs of it that it has popped ahead. Other keys go on.
+    /// This job stays first in its key, with no attempt counted.
     /// A job without a key is snoozed.
     pub fn pause_key(pause: Duration) -> Self {
         Self::new(Verdict::PauseKey(pause.min(limits::MAX_DELAY)))

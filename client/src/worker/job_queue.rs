@@ -301,7 +301,22 @@ impl JobQueue {
                 job.cancel(verdict.clone());
             }
             state.running -= 1;
+            let paused = matches!(verdict, Verdict::PauseKey(_)).then(|| (job.clone(), verdict.clone()));
             self.judge(state, job, verdict);
+            paused.into_iter().for_each(|(job, verdict)| self.give_back_key(state, &job, &verdict));
+        }
+    }
+
+    /// The queued jobs that have the key of `paused` must not start either, so they share its verdict.
+    fn give_back_key(&self, state: &mut State, paused: &Job, verdict: &Verdict) {
+        let Some(key) = paused.message().get_key() else { return };
+        let (same, others): (VecDeque<_>, _) =
+            state.queue.drain(..).partition(|(job, _)| job.message().get_key() == Some(key));
+        state.queue = others;
+        for (job, _) in same {
+            state.queued_bytes -= job.body().len();
+            job.state().phase = Phase::Settling;
+            self.judge(state, job, verdict.clone());
         }
     }
 

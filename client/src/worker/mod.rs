@@ -136,7 +136,8 @@ impl Worker {
         self
     }
 
-    /// Ends once it has had nothing to do for this long.
+    /// Ends once it has had nothing to do for this long. Messages that wait only for a rate, or for a pause of their
+    /// key that ends by itself, keep it running.
     pub fn exit_when_idle(mut self, idle: Duration) -> Self {
         self.options.exit_when_idle = Some(idle);
         self

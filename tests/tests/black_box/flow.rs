@@ -156,3 +156,40 @@ async fn rates_and_pauses_outlast_a_failover() -> Result<()> {
     assert_eq!(texts(&consumer.pop(9, NOW).await?), ["c1"]);
     Ok(())
 }
+
+#[test]
+fn a_worker_is_not_idle_while_jobs_wait_for_a_rate_or_a_timed_pause() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    let acked = || popq(&broker, "stats t --json").json()[0]["acked"].clone();
+    popq(&broker, "group create t default --rate 1/300ms --json").json();
+    popq(&broker, "send t a b c --key k --json").json();
+    popq(&broker, "send t d --key timed --json").json();
+    popq(&broker, "send t e --key endless --json").json();
+    popq(&broker, "group pause t default --key timed --for 2s --json").json();
+    popq(&broker, "group pause t default --key endless --json").json();
+    popq(&broker, "work t --exit-when-idle 50ms --json -- true").json();
+    assert_eq!(acked(), 4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_worker_starts_no_job_of_a_key_that_it_has_paused() -> Result<()> {
+    let (_broker, client) = start().await?;
+    client.create_group("t", "default", any_key()).await?;
+    send_keyed(&client, &format!("{}b", "a ".repeat(400))).await?;
+    let started = Arc::new(Mutex::new(0));
+    let (counter, last) = (started.clone(), Arc::new(tokio::sync::Notify::new()));
+    let done = last.clone();
+    let handler = move |job: popq_client::Job| {
+        let mut count = counter.lock().unwrap();
+        *count += 1;
+        let is_refused = *count > 100 && job.body() == "a";
+        if job.body() == "b" {
+            last.notify_one();
+        }
+        async move { if is_refused { Err(JobError::pause_key(Duration::from_secs(600))) } else { Ok(()) } }
+    };
+    client.worker("t").shutdown_on(async move { done.notified().await }).run(handler).await?;
+    assert_eq!(*started.lock().unwrap(), 102);
+    Ok(())
+}

@@ -60,7 +60,7 @@ pub struct Work {
     /// Exit after this many jobs
     #[arg(long, value_name = "N")]
     max_jobs: Option<u64>,
-    /// Exit after this long with nothing to do
+    /// Exit after this long with nothing to do; jobs that wait for a rate or a timed pause keep it running
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     exit_when_idle: Option<Duration>,
     /// The command and its arguments; no shell is involved
@@ -145,7 +145,8 @@ impl Shared {
             };
         let (status, stderr) = process.finish(job.body(), job.cancelled()).await?;
         let error = if stderr.is_empty() { status.to_string() } else { stderr };
-        let outcome = file.map(|file| file.read(&error)).transpose()?.unwrap_or_default();
+        let unusable = |cause| format!("{cause:#}; the command ended with: {error}");
+        let outcome = file.map(|file| file.read(&error)).transpose().map_err(unusable)?.unwrap_or_default();
         outcome.sends.into_iter().for_each(|(topic, message)| job.send_on_ack(topic, message));
         match (outcome.verdict, status.code()) {
             (Some(verdict), _) => Err(verdict),

@@ -1,6 +1,6 @@
 //! The file in which a command may say what is to become of its job.
 
-use std::{io, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
 use anyhow::{Context, bail, ensure};
 use popq_client::{JobError, Message};
@@ -64,6 +64,11 @@ fn parse(text: &[u8], error: &str) -> anyhow::Result<Outcome> {
         Some(_) => bail!(r#"it is not a JSON object, like {{"snooze": "30s"}}"#),
     }
     let fields: Fields = serde_json::from_slice(text)?;
+    // A script that has found no time to write must not have its job acked.
+    let all: BTreeMap<String, Value> = serde_json::from_slice(text)?;
+    if let Some((name, _)) = all.iter().find(|(_, value)| value.is_null()) {
+        bail!("`{name}` is null");
+    }
     let time = |name, value| jsonl::field(name, value, values::duration);
     let verdicts = [
         time("snooze", &fields.snooze)?.map(JobError::snooze),
@@ -89,6 +94,7 @@ fn a_bad_outcome_says_why() {
         (r#"{"snoze": "30s"}"#, "unknown field `snoze`, expected one of `snooze`"),
         (r#"{"pause_key": 30}"#, r#"`pause_key` is "30"; a duration is like"#),
         (r#"{"snooze": "1s", "pause_key": "1s"}"#, "more than one of"),
+        (r#"{"pause_key": null}"#, "`pause_key` is null"),
         (r#"{"snooze": "1s"} {"snooze": "2s"}"#, "trailing characters"),
         (
             r#"{"send": [{"topic": "t", "body": "a"}, {"body": "b"}]}"#,

@@ -74,7 +74,9 @@ impl<'a> KeyReport<'a> {
     ) -> Result<Option<KeyWait>, StoreError> {
         let (state, policy) = (self.state(rows, name, now)?, &self.cache.policy);
         if state.paused_until > now {
-            return Ok(Some(KeyWait::Pause(Some(state.paused_until).filter(|&until| until < Tick::NEVER))));
+            let opens_at = (state.allowance(policy, now) == 0).then(|| policy.rate.opens_at(state.bucket));
+            let until = state.paused_until.max(opens_at.unwrap_or(now));
+            return Ok(Some(KeyWait::Pause(Some(until).filter(|&until| until < Tick::NEVER))));
         }
         if state.allowance(policy, now) == 0 {
             return Ok(Some(KeyWait::Rate(policy.rate.opens_at(state.bucket))));

@@ -113,7 +113,7 @@ export function Settings({ settings }) {
       h(Fact, { name: 'Fair' }, settings.fair && 'keys take turns'),
       h(Fact, { name: 'Rate' }, rateText(settings.rate)),
       h(Fact, { name: 'Rate per key' }, rateText(settings.key_rate)),
-h(Fact, { name: 'Max age' }, max_age_ms ? period(max_age_ms) : null),
+      h(Fact, { name: 'Max age' }, max_age_ms ? period(max_age_ms) : null),
       h(Fact, { name: 'Dead letters go to' }, dead_letter_topic),
       h(Fact, { name: 'Tags' }, tags.length > 0 && tags.map((tag, index) => [index > 0 && ', ', h(Quoted, { text: tag })])),
       h(Fact, { name: 'Filter' }, filter && h('code', null, h(Quoted, { text: filter }))),
