@@ -7,6 +7,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".popq.v1.Popped.deliveries")
         .boxed(".popq.v1.Reply.answer.shown")
         .boxed(".popq.v1.Request.call.put_topic")
+        .boxed(".popq.v1.Request.call.drop")
+        .boxed(".popq.v1.Request.call.schedule")
         .prost_path("crate::metered")
         .bytes(["."])
         .btree_map(["."])

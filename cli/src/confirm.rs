@@ -6,12 +6,21 @@ use anyhow::bail;
 
 use crate::{failure::Usage, output::printable};
 
+pub fn is_on_a_terminal() -> bool {
+    io::stdin().is_terminal()
+}
+
 /// Fails if nobody is there to be asked.
 pub fn needs_a_terminal(deed: &str) -> anyhow::Result<()> {
-    if !io::stdin().is_terminal() {
+    if !is_on_a_terminal() {
         bail!(Usage(format!("add --yes to {deed}")));
     }
     Ok(())
+}
+
+/// As [`ask`], while a connection must stay alive.
+pub async fn ask_meanwhile(deed: String) -> anyhow::Result<()> {
+    tokio::task::spawn_blocking(move || ask(&deed)).await?
 }
 
 /// Fails unless the answer is yes. It blocks.

@@ -229,3 +229,17 @@ impl Lines {
         batch.into_iter().map(|read| read.map(|(line, _)| line)).collect()
     }
 }
+
+/// Gives the ids that are [named or on standard input](in_batches), each once.
+pub async fn all_ids(
+    arguments: &[String],
+) -> anyhow::Result<std::collections::BTreeSet<popq_client::MessageId>> {
+    const MAX_IDS: usize = 10_000_000;
+    let mut all = std::collections::BTreeSet::new();
+    in_batches(arguments, async |ids: Vec<popq_client::MessageId>| {
+        all.extend(ids);
+        Ok(popq_protocol::limits::at_most("the number of ids", all.len(), MAX_IDS)?)
+    })
+    .await?;
+    Ok(all)
+}

@@ -123,13 +123,20 @@ impl Output {
         }
     }
 
-    /// Prints tables of what `records` gives, as it comes, and says how many there were.
+    /// Prints tables of what `records` gives, as it comes, and says how many there were. If it `is_live`, a table
+    /// does not wait to be full.
     pub async fn tables(
         &mut self,
         records: impl Stream<Item = Result<Value, popq_client::Error>>,
         hidden: &[&str],
+        is_live: bool,
     ) -> anyhow::Result<usize> {
-        let (mut pages, mut count) = (std::pin::pin!(records.chunks(TABLE_ROWS)), 0);
+        let pages = if is_live {
+            records.ready_chunks(TABLE_ROWS).left_stream()
+        } else {
+            records.chunks(TABLE_ROWS).right_stream()
+        };
+        let (mut pages, mut count) = (std::pin::pin!(pages), 0);
         while let Some(page) = pages.next().await {
             let mut records = Vec::new();
             let whole = page.into_iter().try_for_each(|record| record.map(|record| records.push(record)));

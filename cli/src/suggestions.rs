@@ -28,7 +28,10 @@ impl Names {
         Self {
             topic: given(if command == "topic" { "name" } else { "topic" }),
             group: given(if command == "group" { "name" } else { "group" }),
-            makes_topic: matches!((command, deed), ("send" | "pop" | "work", _) | ("group", "create")),
+            makes_topic: matches!(
+                (command, deed),
+                ("send" | "pop" | "work", _) | ("group" | "barrier", "create") | ("schedule", "set")
+            ),
         }
     }
 

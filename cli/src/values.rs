@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use jiff::{Timestamp, ZonedDateTime, civil::Date, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime, civil::Date, tz::TimeZone};
 use popq_client::{Position, Rate};
 
 /// No shell expands the `~` of `--data=~/popq`, or of a variable in a service's file.
@@ -19,6 +19,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let months = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
     let parsed = humantime::parse_duration(text).ok().filter(|_| !months);
     parsed.ok_or_else(|| "a duration is like 250ms, 30s, 5m, 2h, 7d or 1h30m".to_owned())
+}
+
+/// The duration as [`duration`] reads it. Its greatest unit is the hour, since months and years have no fixed length.
+pub fn duration_text(duration: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX)).replace(' ', "")
+}
+
+/// An empty value is most likely an unset variable.
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
 }
 
 /// A rate is `N/PERIOD`, where the period may be a bare unit.
@@ -112,6 +122,7 @@ mod tests {
             ("1.5s", 1500),
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(ms)), "{text}");
+            assert_eq!(duration(&duration_text(Duration::from_millis(ms))), duration(text));
         }
         for text in ["", "30", "-1s", "5M", "soon", "99999999999999999999d"] {
             assert!(duration(text).is_err(), "{text}");

@@ -18,6 +18,17 @@ impl Client {
         self.put_topic(topic, PutMode::Set, settings).await
     }
 
+    /// Makes a topic, or changes the settings given if it exists.
+    pub async fn declare_topic(&self, topic: &str, settings: TopicSettings) -> Result<TopicInfo, Error> {
+        self.put_topic(topic, PutMode::Declare, settings).await
+    }
+
+    /// Gives what [`declare_topic`](Self::declare_topic) would, and changes nothing.
+    pub async fn preview_topic(&self, topic: &str, settings: TopicSettings) -> Result<TopicInfo, Error> {
+        self.send_topic(wire::PutTopic { dry_run: true, ..put_topic(topic, PutMode::Declare, settings) })
+            .await
+    }
+
     /// All topics, by name.
     pub async fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
         self.call_for_topics(Call::ListTopics(wire::ListTopics::default())).await
@@ -59,6 +70,17 @@ impl Client {
         self.put_group(topic, group, PutMode::Declare, settings.start_at, settings.into_wire()?).await
     }
 
+    /// Gives what [`declare_group`](Self::declare_group) would, and changes nothing.
+    pub async fn preview_group(
+        &self,
+        topic: &str,
+        group: &str,
+        settings: GroupSettings,
+    ) -> Result<GroupInfo, Error> {
+        let put = put_group(topic, group, PutMode::Declare, settings.start_at, settings.into_wire()?);
+        self.send_group(wire::PutGroup { dry_run: true, ..put }).await
+    }
+
     /// From now on the group's pops find nothing. Its leases go on.
     pub async fn pause_group(&self, topic: &str, group: &str) -> Result<GroupInfo, Error> {
         self.put_group(
@@ -90,7 +112,7 @@ impl Client {
     }
 
     /// Moves a group, to replay or to skip. In the same step its leases, retries, blocked messages and
-    /// done marks are voided. Its dead letters stay.
+    /// done marks are voided. Its dead letters stay. It is refused while the group has a barrier that has not fired.
     pub async fn seek_group(&self, topic: &str, group: &str, to: Position) -> Result<GroupInfo, Error> {
         let call =
             Call::Seek(wire::Seek { topic: topic.into(), group: group.into(), to: Some(to.into_wire()) });
@@ -132,11 +154,11 @@ impl Client {
         mode: PutMode,
         settings: TopicSettings,
     ) -> Result<TopicInfo, Error> {
-        let settings = Some(settings.into_wire());
-        let call = Call::PutTopic(
-            wire::PutTopic { topic: topic.into(), mode: mode.into(), settings, default_group: None }.into(),
-        );
-        self.call_for_topics(call).await?.pop().ok_or_else(Error::unexpected_answer)
+        self.send_topic(put_topic(topic, mode, settings)).await
+    }
+
+    async fn send_topic(&self, put: wire::PutTopic) -> Result<TopicInfo, Error> {
+        self.call_for_topics(Call::PutTopic(put.into())).await?.pop().ok_or_else(Error::unexpected_answer)
     }
 
     async fn put_group(
@@ -147,15 +169,11 @@ impl Client {
         from: Option<Position>,
         settings: wire::GroupSettings,
     ) -> Result<GroupInfo, Error> {
-        let settings = Some(settings);
-        let call = Call::PutGroup(wire::PutGroup {
-            topic: topic.into(),
-            group: group.into(),
-            mode: mode.into(),
-            settings,
-            from: from.map(Position::into_wire),
-        });
-        self.call_for_groups(call).await?.pop().ok_or_else(Error::unexpected_answer)
+        self.send_group(put_group(topic, group, mode, from, settings)).await
+    }
+
+    async fn send_group(&self, put: wire::PutGroup) -> Result<GroupInfo, Error> {
+        self.call_for_groups(Call::PutGroup(put)).await?.pop().ok_or_else(Error::unexpected_answer)
     }
 
     async fn call_for_topics(&self, call: Call) -> Result<Vec<TopicInfo>, Error> {
@@ -167,4 +185,24 @@ impl Client {
         let Answer::Groups(answer) = self.call(call).await? else { return Err(Error::unexpected_answer()) };
         Ok(answer.groups.into_iter().map(group_info).collect())
     }
+}
+
+fn put_topic(topic: &str, mode: PutMode, settings: TopicSettings) -> wire::PutTopic {
+    wire::PutTopic {
+        topic: topic.into(),
+        mode: mode.into(),
+        settings: Some(settings.into_wire()),
+        ..Default::default()
+    }
+}
+
+fn put_group(
+    topic: &str,
+    group: &str,
+    mode: PutMode,
+    from: Option<Position>,
+    settings: wire::GroupSettings,
+) -> wire::PutGroup {
+    let (topic, group, from) = (topic.into(), group.into(), from.map(Position::into_wire));
+    wire::PutGroup { topic, group, mode: mode.into(), settings: Some(settings), from, dry_run: false }
 }

@@ -15,7 +15,11 @@ use popq_protocol::{
     limits, quoted,
     wire::{reply::Answer, request::Call},
 };
-use tokio::{runtime::Handle, sync::watch, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 
 use crate::{Error, ErrorKind, link::Link};
 
@@ -32,6 +36,8 @@ pub(crate) struct Inner {
     pub link: Arc<Link>,
     /// One for each kind of call. `coalesce` makes them, and alone knows their types.
     pub coalescers: [OnceLock<Box<dyn Any + Send + Sync>>; 3],
+    /// The places of the requests that wait for outcomes. They leave half of the connection's to its pops.
+    pub waits: Arc<Semaphore>,
     runtime: Handle,
     closing: watch::Sender<bool>,
     /// All that is [busy](Client::busy) holds a receiver.
@@ -120,6 +126,7 @@ impl Client {
         Self(Arc::new(Inner {
             link,
             coalescers: Default::default(),
+            waits: Semaphore::new(limits::MAX_WAITING_POPS / 2).into(),
             runtime: Handle::current(),
             closing: watch::Sender::new(false),
             tasks: watch::Sender::new(()),

@@ -170,6 +170,11 @@ impl Lease {
         }
     }
 
+    /// See [`Client::ack_with_result`].
+    pub async fn ack_with_result(&self, result: impl Into<bytes::Bytes>) -> Result<Settled, Error> {
+        self.client.ack_with_result(self.receipt, result).await
+    }
+
     /// See [`Client::ack_and_send`].
     pub async fn ack_and_send(
         &self,

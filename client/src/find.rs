@@ -1,6 +1,6 @@
 //! Looking at messages without leasing them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures_core::Stream;
 use futures_util::{TryStreamExt, stream};
@@ -10,9 +10,11 @@ use popq_protocol::{
 };
 
 use crate::{
-    Client, Error, Message,
+    Client, Error, Message, MessageState,
     time::{system_time, unix_ms},
 };
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 /// A message as the broker has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,11 +36,14 @@ pub struct Stored {
     pub queue: Option<u32>,
     /// Its place there. Each priority has its own offsets.
     pub offset: Option<u64>,
+    /// Where it is for the group, if the search has named a [group](Find::group) or [states](Find::states).
+    pub state: Option<MessageState>,
 }
 
 impl Stored {
     pub(crate) fn from_wire(stored: wire::Stored) -> Result<Self, Error> {
         Ok(Self {
+            state: stored.state.map(|_| MessageState::from_wire(stored.state())),
             id: MessageId::from_wire(stored.id),
             message: Message::received(stored.id, stored.message)?,
             sent_at: system_time(stored.sent_at_ms),
@@ -58,6 +63,7 @@ pub struct Find {
     client: Client,
     request: wire::Find,
     limit: u64,
+    follows: bool,
 }
 
 impl Client {
@@ -68,6 +74,7 @@ impl Client {
             client: self.clone(),
             request: wire::Find { topic: topic.into(), ..Default::default() },
             limit: u64::MAX,
+            follows: false,
         }
     }
 }
@@ -127,6 +134,24 @@ impl Find {
         self
     }
 
+    /// Only those that are in one of these states, such as [`MessageState::UNFINISHED`].
+    pub fn states(mut self, states: impl IntoIterator<Item = MessageState>) -> Self {
+        self.request.states = states.into_iter().map(|state| state.into_wire().into()).collect();
+        self
+    }
+
+    /// The states are those for this group, and not for `default`.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.request.group = Some(group.into());
+        self
+    }
+
+    /// The list does not end with the last message, but goes on with new ones. It looks for those five times a second.
+    pub fn follow(mut self) -> Self {
+        self.follows = true;
+        self
+    }
+
     /// Only the first `count`.
     pub fn limit(mut self, count: u64) -> Self {
         self.limit = count;
@@ -143,9 +168,12 @@ impl Find {
             let Answer::Found(page) = rest.client.call(Call::Find(rest.request.clone())).await? else {
                 return Err(Error::unexpected_answer());
             };
-            rest.limit =
-                page.next.as_ref().map_or(0, |_| rest.limit.saturating_sub(page.messages.len() as u64));
-            rest.request.cursor = page.next.unwrap_or_default();
+            if rest.follows && page.next.is_none() && page.messages.is_empty() {
+                tokio::time::sleep(FOLLOW_EVERY).await;
+            }
+            let next = page.next.or(rest.follows.then_some(page.resume));
+            rest.limit = next.as_ref().map_or(0, |_| rest.limit.saturating_sub(page.messages.len() as u64));
+            rest.request.cursor = next.unwrap_or_default();
             Ok(Some((stream::iter(page.messages.into_iter().map(Stored::from_wire)), rest)))
         });
         Box::pin(pages.try_flatten())

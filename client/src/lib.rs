@@ -21,12 +21,14 @@
 //! lost connections and restarts, and still takes effect only once.
 
 mod admin;
+mod barriers;
 mod client;
 mod cluster;
 mod coalesce;
 mod consumer;
 mod dead;
 mod delivery;
+mod dropping;
 mod error;
 mod find;
 mod keys;
@@ -37,17 +39,22 @@ mod pending;
 mod rate;
 mod resolver;
 mod riders;
+mod schedules;
 mod send;
 mod sent;
 mod settings;
 mod settle;
 mod show;
+mod state;
 mod stats;
 mod stream;
 mod time;
 mod tokens;
 mod trace;
+mod wait;
 mod worker;
+
+pub use barriers::BarrierInfo;
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
@@ -55,6 +62,7 @@ pub use cluster::{Invitation, NodeStatus, Role};
 pub use consumer::Consumer;
 pub use dead::{DeadLetter, DeadLetters};
 pub use delivery::{Delivery, Lease};
+pub use dropping::Dropping;
 pub use error::{Error, ErrorKind};
 pub use find::{Find, Stored};
 pub use keys::KeyDepth;
@@ -64,14 +72,17 @@ pub use popq_certs::Transport;
 pub use popq_protocol::{MessageId, ParseError, Receipt};
 pub use rate::Rate;
 pub use resolver::{Resolution, Resolver};
+pub use schedules::{Schedule, ScheduleInfo};
 pub use sent::Sent;
 pub use settings::{
     Compression, GroupInfo, GroupSettings, MaxAttempts, PerKey, Position, TopicInfo, TopicSettings,
 };
 pub use settle::Settled;
-pub use show::{MessageState, Shown, Whereabouts};
+pub use show::{Shown, Whereabouts};
+pub use state::MessageState;
 pub use stats::GroupStats;
 pub use stream::Deliveries;
 pub use time::Due;
 pub use tokens::{DashboardLink, IssuedToken, Rights, TokenInfo};
+pub use wait::{Ending, Outcome, Waiting};
 pub use worker::{DecodeError, Job, JobError, LeasePolicy, LeaseState, Report, Worker};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use popq_protocol::wire;
+use popq_protocol::wire::{self, due::When};
 use serde::{Deserialize, Serialize};
 
 use crate::{Due, Error, ErrorKind, time::millis};
@@ -135,6 +135,38 @@ impl Message {
     pub fn at(mut self, time: SystemTime) -> Self {
         self.labels_mut().due = Some(Due::from(time).0);
         self
+    }
+
+    /// Makes it due after `delay`, in place of its key's debounced message that has not become ready. So of a burst of
+    /// sends only the last runs. It needs a key, and [`Sent::replaced`](crate::Sent::replaced) names the one before.
+    pub fn debounce(self, delay: Duration) -> Self {
+        self.with_debounce(|debounce| debounce.delay_ms = millis(delay))
+    }
+
+    /// With [`debounce`](Self::debounce): it is due at most this long after the first of the messages that have replaced each other.
+    pub fn debounce_max(self, wait: Duration) -> Self {
+        self.with_debounce(|debounce| debounce.max_ms = Some(millis(wait)))
+    }
+
+    fn with_debounce(mut self, change: impl FnOnce(&mut wire::Debounce)) -> Self {
+        let mut debounce = match self.labels().due.and_then(|due| due.when) {
+            Some(When::Debounce(debounce)) => debounce,
+            _ => wire::Debounce::default(),
+        };
+        change(&mut debounce);
+        self.labels_mut().due = Some(wire::Due { when: Some(When::Debounce(debounce)) });
+        self
+    }
+
+    /// Has it join this [barrier](crate::Client::create_barrier) of its topic, which must be open.
+    pub fn barrier(mut self, name: impl Into<String>) -> Self {
+        self.labels_mut().barrier = Some(name.into());
+        self
+    }
+
+    /// For a message that is sent with an ack: it joins the barrier that the acked message is in, if any, even if that is closed.
+    pub fn same_barrier(self) -> Self {
+        self.barrier("")
     }
 
     /// Sets the priority, from 0 to 9. Higher pops first. Default: 0.

@@ -1,5 +1,7 @@
 //! Sending.
 
+use std::{borrow::Cow, collections::BTreeSet};
+
 use popq_protocol::{
     MessageId, limits,
     wire::{self, reply::Answer, request::Call},
@@ -51,6 +53,11 @@ impl Client {
         let max_body_bytes = self.0.link.session(deadline).await?.max_body_bytes;
         limits::messages(messages.iter().map(Message::view), max_body_bytes, now_ms()).map_err(refused)?;
 
+        // A barrier that is closed fails a whole request, so only sends to the same barriers share one.
+        let barriers =
+            BTreeSet::from_iter(messages.iter().filter_map(|message| message.labels().barrier.as_deref()));
+        let lane =
+            barriers.into_iter().fold(Cow::from(topic), |lane, barrier| format!("{lane} {barrier}").into());
         let (mut sent, mut rest) = (Vec::new(), messages.into_iter());
         while rest.len() > 0 {
             let weights = rest.as_slice().iter().map(|message| message.view().weight());
@@ -60,7 +67,7 @@ impl Client {
             } else {
                 rest.by_ref().take(count).collect()
             };
-            match self.coalesce(topic, Part { request: Sending(messages), count, weight }, deadline).await {
+            match self.coalesce(&lane, Part { request: Sending(messages), count, weight }, deadline).await {
                 Ok(share) if sent.is_empty() && rest.len() == 0 => return Ok(share),
                 Ok(share) => sent.extend(share),
                 Err(error) => return Err(error.after_sending(sent)),
@@ -71,7 +78,7 @@ impl Client {
     }
 }
 
-/// Messages for the topic that their lane is named for.
+/// Messages for the topic that their lane's name begins with.
 pub struct Sending(Vec<Message>);
 
 impl Coalescable for Sending {
@@ -79,22 +86,25 @@ impl Coalescable for Sending {
 
     const KIND: Kind = Kind::Send;
 
-    fn join(topic: &str, mut parts: Vec<Self>, count: usize) -> Call {
+    fn join(lane: &str, mut parts: Vec<Self>, count: usize) -> Call {
+        let topic = lane.split_once(' ').map_or(lane, |(topic, _)| topic);
         let messages = Message::pack(parts.iter_mut().flat_map(|part| &mut part.0), count);
         Call::Send(wire::Send { topic: topic.into(), messages: Some(messages) })
     }
 
     fn divide(_: &Client, answered: Answered, counts: &[usize]) -> Result<Vec<Self::Share>, Error> {
-        let Answer::Sent(wire::Sent { first_id, duplicates }) = answered.answer else {
+        let Answer::Sent(wire::Sent { first_id, duplicates, replacements }) = answered.answer else {
             return Err(Error::unexpected_answer());
         };
-        let mut duplicates = duplicates.into_iter().peekable();
+        let (mut duplicates, mut replacements) =
+            (duplicates.into_iter().peekable(), replacements.into_iter().peekable());
         let mut all = (0..).map(|index| {
             let first =
                 duplicates.next_if(|duplicate| duplicate.index == index).map(|duplicate| duplicate.id);
             Sent {
                 id: MessageId::from_wire(first.unwrap_or(first_id.wrapping_add(index.into()))),
                 duplicate: first.is_some(),
+                replaced: replacements.next_if(|of| of.index == index).map(|of| MessageId::from_wire(of.id)),
             }
         });
         Ok(counts.iter().map(|&count| all.by_ref().take(count).collect()).collect())

@@ -10,4 +10,6 @@ pub struct Sent {
     pub id: MessageId,
     /// Whether the topic had it already, so that this send stored nothing.
     pub duplicate: bool,
+    /// The [debounced](crate::Message::debounce) message that this one has replaced.
+    pub replaced: Option<MessageId>,
 }

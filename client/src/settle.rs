@@ -22,7 +22,7 @@ use crate::{
 pub enum Settled {
     /// It took effect, now or on an earlier call.
     Ok,
-    /// The lease was revived or settled another way, so nothing changed.
+    /// The lease was revived or settled another way, or its message was dropped. The call had no effect.
     LeaseLost,
 }
 
@@ -91,6 +91,15 @@ impl Client {
         .await
     }
 
+    /// Acks one lease, and keeps a result of up to 64 KiB for as long as its message is kept. [`wait`](Self::wait) gives it.
+    pub async fn ack_with_result(
+        &self,
+        receipt: Receipt,
+        result: impl Into<Bytes>,
+    ) -> Result<Settled, Error> {
+        self.ack_fully(receipt, Vec::new(), Some(result.into())).await
+    }
+
     /// Acks one lease and sends messages, each given with its topic. Both happen or neither, and
     /// neither if the lease is lost. The messages must fit one request.
     pub async fn ack_and_send(
@@ -99,7 +108,16 @@ impl Client {
         sends: impl IntoIterator<Item = (impl Into<String>, impl Into<Message>)>,
     ) -> Result<Settled, Error> {
         let sends = sends.into_iter().map(|(topic, message)| (topic.into(), message.into()));
-        let sends: Vec<(String, Message)> = sends.collect();
+        self.ack_fully(receipt, sends.collect(), None).await
+    }
+
+    pub(crate) async fn ack_fully(
+        &self,
+        receipt: Receipt,
+        sends: Vec<(String, Message)>,
+        result: Option<Bytes>,
+    ) -> Result<Settled, Error> {
+        result.iter().try_for_each(|result| limits::result(result)).map_err(refused)?;
         let max_body_bytes = self.0.link.session(self.deadline()).await?.max_body_bytes;
         limits::at_most("the number of messages in one ack", sends.len(), limits::MAX_BATCH)
             .map_err(refused)?;
@@ -109,7 +127,7 @@ impl Client {
             Ok(wire::Send { topic, messages: Some(Message::pack([&mut message].into_iter(), 1)) })
         };
         let sends = sends.into_iter().map(checked).collect::<Result<_, _>>().map_err(refused)?;
-        Ok(self.settle(vec![receipt], Action::Ack(wire::Ack { sends })).await?[0])
+        Ok(self.settle(vec![receipt], Action::Ack(wire::Ack { sends, result })).await?[0])
     }
 
     /// Extends a suspect's lease, and says that it starts now.
@@ -148,7 +166,8 @@ impl Client {
 
     /// They fit one request.
     async fn settle_some(&self, receipts: Vec<Receipt>, action: Action) -> Result<Vec<Settled>, Error> {
-        let (lane, count, weight) = (lane(&action), receipts.len(), weight(&action, receipts.len()));
+        let (lane, count, weight) =
+            (lane(&action, &receipts), receipts.len(), weight(&action, receipts.len()));
         self.coalesce(&lane, Part { request: Settling { receipts, action }, count, weight }, self.deadline())
             .await
     }
@@ -166,7 +185,8 @@ fn weight(action: &Action, receipts: usize) -> usize {
         Action::Ack(ack) => {
             let messages =
                 |send: &wire::Send| send.batch().iter().map(|message| message.weight()).sum::<usize>();
-            ack.sends.iter().map(|send| least.max(send.topic.len() + messages(send))).sum()
+            ack.result().len()
+                + ack.sends.iter().map(|send| least.max(send.topic.len() + messages(send))).sum::<usize>()
         }
         Action::Nack(wire::Nack { error, .. }) | Action::Reject(wire::Reject { error }) => error.len(),
         Action::Release(_) | Action::Extend(_) => 0,
@@ -176,12 +196,20 @@ fn weight(action: &Action, receipts: usize) -> usize {
 
 /// A missing topic fails a whole request, so only acks that send to the same topics share one.
 /// Errors can make a request large, which then waits with the sends, so renewals and acks go apart.
-fn lane(action: &Action) -> String {
+/// An ack whose sends join a barrier may be refused for itself alone, and shares none.
+fn lane(action: &Action, receipts: &[Receipt]) -> String {
+    let joins = |send: &wire::Send| send.batch().labels.iter().any(|labels| labels.barrier.is_some());
     match action {
+        _ if sends(action).iter().any(joins) => format!("/{receipts:?}"),
+        Action::Ack(wire::Ack { sends, result: Some(_) }) if sends.is_empty() => "/results".into(),
         Action::Nack(_) | Action::Reject(_) => "/failures".into(),
         _ if sends(action).is_empty() => String::new(),
         _ => Vec::from_iter(sends(action).iter().map(|send| &*send.topic).collect::<BTreeSet<_>>()).join(" "),
     }
+}
+
+fn carries_anything(action: &Action) -> bool {
+    matches!(action, Action::Ack(ack) if !ack.sends.is_empty() || ack.result.is_some())
 }
 
 fn sends(action: &Action) -> &[wire::Send] {
@@ -206,7 +234,7 @@ impl Coalescable for Settling {
         let mut joined: Vec<Self> = Vec::new();
         for part in parts {
             match joined.last_mut() {
-                Some(last) if sends(&last.action).is_empty() && last.action == part.action => {
+                Some(last) if !carries_anything(&last.action) && last.action == part.action => {
                     last.receipts.extend(part.receipts)
                 }
                 _ => joined.push(part),

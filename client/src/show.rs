@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use popq_protocol::{
     MessageId,
-    wire::{self, State, reply::Answer, request::Call},
+    wire::{self, reply::Answer, request::Call},
 };
 
-use crate::{Client, Error, Stored, time::system_time};
+use crate::{Client, Error, MessageState, Stored, time::system_time};
 
 /// A message, and where it is for each group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,34 +41,8 @@ pub struct Whereabouts {
     pub error: Option<String>,
     /// Blocked: the message that has its key.
     pub behind: Option<MessageId>,
-}
-
-/// The places that a message can be in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MessageState {
-    /// Not yet due.
-    Scheduled,
-    /// Not yet committed.
-    Held,
-    /// To be popped.
-    Ready,
-    /// Behind a busy key.
-    Blocked,
-    /// Popped, and not yet settled or revived.
-    InFlight,
-    /// Waiting for another attempt.
-    Retrying,
-    /// A dead letter, also one that has been moved to another topic or purged.
-    Dead,
-    /// Passed over, by a filter, a done key or a seek.
-    Skipped,
-    /// Not popped in time.
-    Expired,
-    /// Acked.
-    Done,
-    /// One that this client is too old to know.
-    Unknown,
+    /// Done: the result of its ack.
+    pub result: Option<bytes::Bytes>,
 }
 
 impl Client {
@@ -89,20 +63,8 @@ impl Client {
 }
 
 fn whereabouts(found: wire::Whereabouts) -> Whereabouts {
-    let state = match found.state() {
-        State::Scheduled => MessageState::Scheduled,
-        State::Held => MessageState::Held,
-        State::Ready => MessageState::Ready,
-        State::Blocked => MessageState::Blocked,
-        State::InFlight => MessageState::InFlight,
-        State::Retrying => MessageState::Retrying,
-        State::Dead => MessageState::Dead,
-        State::Skipped => MessageState::Skipped,
-        State::Expired => MessageState::Expired,
-        State::Done => MessageState::Done,
-        State::Unspecified => MessageState::Unknown,
-    };
-    let wire::Whereabouts { group, reason, attempt, until_ms, client, error, behind, .. } = found;
+    let state = MessageState::from_wire(found.state());
+    let wire::Whereabouts { group, reason, attempt, until_ms, client, error, behind, result, .. } = found;
     Whereabouts {
         group,
         state,
@@ -112,5 +74,6 @@ fn whereabouts(found: wire::Whereabouts) -> Whereabouts {
         client,
         error,
         behind: behind.map(MessageId::from_wire),
+        result,
     }
 }

@@ -44,6 +44,8 @@ pub struct GroupStats {
     pub skipped: u64,
     /// Not popped in time, ever.
     pub expired: u64,
+    /// [Dropped](Client::drop_messages), ever.
+    pub dropped: u64,
     /// Passed over because the store could not read them, ever.
     pub damaged: u64,
     /// The size of all the topic's messages, as `max_bytes` counts it.
@@ -101,6 +103,7 @@ fn group_stats(stats: wire::GroupStats) -> GroupStats {
         acked: stats.acked,
         skipped: stats.skipped,
         expired: stats.expired,
+        dropped: stats.dropped,
         damaged: stats.damaged,
         topic_bytes: stats.topic_bytes,
         holds_oldest: stats.holds_oldest,

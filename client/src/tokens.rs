@@ -1,6 +1,9 @@
-//! Making, listing, confirming and revoking tokens.
+//! Making, listing, confirming, rotating and revoking tokens.
 
-use std::{path::Path, time::SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use popq_certs::Profile;
 use popq_protocol::wire::{self, reply::Answer, request::Call};
@@ -69,6 +72,10 @@ pub struct TokenInfo {
     pub created_by: Option<String>,
     /// Whether it comes from a restored store, and waits for [`Client::confirm_tokens`].
     pub unconfirmed: bool,
+    /// When it was last [given a new secret](Client::rotate_token).
+    pub rotated_at: Option<SystemTime>,
+    /// When the secret that it had before that stops working, or has stopped. Without an overlap there is no such time.
+    pub old_secret_until: Option<SystemTime>,
 }
 
 /// A token with its secret, which `Debug` leaves out.
@@ -132,8 +139,21 @@ impl Client {
             name: name.into(),
             rights: Some(wire::Rights { send, pop, manage, monitor, admin }),
         };
-        let Answer::Issued(wire::Issued { token: Some(token), secret, http_url }) =
-            self.call(Call::CreateToken(create)).await?
+        self.issue(Call::CreateToken(create)).await
+    }
+
+    /// Gives a token a new secret, under the same name and rights. The present one works for `overlap` more, of up to
+    /// 30 days, and any before that stops now. Only the token that made it and the one in `admin.toml` may do this.
+    pub async fn rotate_token(&self, name: &str, overlap: Duration) -> Result<IssuedToken, Error> {
+        self.issue(Call::RotateToken(wire::RotateToken {
+            name: name.into(),
+            overlap_ms: crate::time::millis(overlap),
+        }))
+        .await
+    }
+
+    async fn issue(&self, call: Call) -> Result<IssuedToken, Error> {
+        let Answer::Issued(wire::Issued { token: Some(token), secret, http_url }) = self.call(call).await?
         else {
             return Err(Error::unexpected_answer());
         };
@@ -175,6 +195,8 @@ fn info(token: wire::TokenInfo) -> TokenInfo {
         rights: Rights { send, pop, manage, monitor, admin },
         created_by: Some(token.created_by).filter(|name| !name.is_empty()),
         unconfirmed: token.unconfirmed,
+        rotated_at: Some(token.rotated_at_ms).filter(|&ms| ms > 0).map(crate::time::system_time),
+        old_secret_until: Some(token.old_until_ms).filter(|&ms| ms > 0).map(crate::time::system_time),
         created_at: crate::time::system_time(token.created_at_ms),
     }
 }

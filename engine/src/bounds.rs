@@ -11,6 +11,10 @@ pub struct Bounds {
     pub passed_per_pop: u32,
     /// The most dead letters that one page looks at.
     pub dead_page_letters: usize,
+    /// About the most messages that one page of a drop looks at.
+    pub drop_page_messages: usize,
+    /// The most schedules of one topic that one slice runs, and the most barriers that it looks at.
+    pub slice_timers: usize,
     /// The most rows that one page of a search looks at.
     pub search_page_rows: usize,
     /// A page of a search ends with the message that brings what it has read to this size.
@@ -52,6 +56,8 @@ impl Default for Bounds {
             queue_rows: 256,
             passed_per_pop: 4096,
             dead_page_letters: 1024,
+            drop_page_messages: 4096,
+            slice_timers: 128,
             search_page_rows: 16_384,
             search_read_bytes: 8 << 20,
             slice_keys: 512,

@@ -8,11 +8,11 @@ use crate::{
     access::Tokens,
     background::{self, ReviveScanner},
     bounds::Bounds,
-    command::{Action, Command, LetterAction, Request},
+    command::{Action, BarrierAction, Command, LetterAction, Request, ScheduleAction},
     handlers::{
-        admin, authorize, dead_letters, deferred,
+        admin, authorize, barriers, dead_letters, deferred, dropping,
         idempotency::{once, recall},
-        keys, pop, send, settle, show, stats, tokens,
+        keys, pop, schedules, search, send, settle, show, stats, tokens, wait,
     },
     response::Response,
     rows::{
@@ -103,7 +103,13 @@ impl Engine {
     }
 
     /// Carries out one command. One that is refused has not taken effect, unless the refusal says that it may have.
-    pub(crate) fn apply(
+    pub(crate) fn apply(&mut self, request: Request) -> Result<Response, Refusal> {
+        let response = self.dispatch(request);
+        self.topics.count_endings(&mut self.tx);
+        response
+    }
+
+    fn dispatch(
         &mut self,
         Request { command: Command(action), id, waiter, caller }: Request,
     ) -> Result<Response, Refusal> {
@@ -142,6 +148,31 @@ impl Engine {
                 once(tx, id, |tx| keys::pause(topics, tx, &group, &key, time))
             }
             Action::ListKeys(group, list) => keys::list(topics, tx, &group, &list),
+            Action::Drop(command) => {
+                // A page is about as much work as a round should have.
+                *passed += tx.bounds.passed_per_pop;
+                once(tx, id.filter(|_| !command.dry_run), |tx| dropping::drop(topics, tx, &command))
+            }
+            Action::Wait(command) => return wait::wait(topics, tx, &command, waiter),
+            Action::Barrier(named, action) => {
+                let (id, fire) =
+                    (id.filter(|_| !matches!(action, BarrierAction::Show)), background::jobs::tend_barriers);
+                once(tx, id, |tx| barriers::act(topics, tx, &named, &action, fire))
+            }
+            Action::ListBarriers(after) => barriers::list(topics, tx, &after),
+            Action::Schedule(named, action) => {
+                let id = id.filter(|_| {
+                    !matches!(
+                        action,
+                        ScheduleAction::NextRuns { .. } | ScheduleAction::Set { dry_run: true, .. }
+                    )
+                });
+                once(tx, id, |tx| schedules::act(topics, tx, &named, action, &caller))
+            }
+            Action::ListSchedules { topic, after } => {
+                schedules::list(topics, tx, topic.as_deref(), &after, &caller)
+            }
+            Action::Sift(sift, found) => search::sift(topics, tx, &sift, found),
             Action::PutTopic(put) => once(tx, id, |tx| admin::put_topic(topics, tx, &put)),
             Action::PutGroup(put) => once(tx, id, |tx| admin::put_group(topics, tx, &put)),
             Action::DeleteTopic(topic) => once(tx, id, |tx| admin::delete_topic(topics, tx, &topic)),
@@ -157,13 +188,17 @@ impl Engine {
             Action::ListTokens => Ok(tokens::list(tokens)),
             Action::ConfirmTokens => once(tx, id, |tx| Ok(tokens::confirm(tokens, tx))),
             Action::RevokeToken(name) => once(tx, id, |tx| tokens::revoke(tokens, tx, &name)),
+            Action::RotateToken(name, overlap) => {
+                once(tx, id, |tx| tokens::rotate(tokens, tx, &name, overlap, &caller))
+            }
             Action::SignOut => tokens::sign_out(tx, &caller),
-            Action::Permit(permit) => return authorize::target(topics, &permit).map(Response::Permitted),
+            Action::Permit(permit) => return search::target(topics, tx, &permit).map(Response::Permitted),
         };
         answer.map(Response::Answer)
     }
 
     pub(crate) fn stop_waiting(&mut self, waiter: WaiterId) {
+        self.tx.endings.stop_waiting(waiter);
         if let Some((_, group)) =
             self.tx.remove_waiter(waiter).and_then(|id| self.topics.edit_group(&mut self.tx, id))
         {
@@ -189,6 +224,7 @@ impl Engine {
     /// Does a bounded slice of each kind of work that is due, unless the background's share of the commit is used up.
     pub(crate) fn run_background(&mut self) {
         self.tx.in_background(|tx| background::run(&self.scanner, &mut self.topics, tx));
+        self.topics.count_endings(&mut self.tx);
     }
 
     /// Whether the open commit can take more commands other than settles.

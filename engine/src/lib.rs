@@ -15,18 +15,19 @@
 //! | `command` | It validates a call of the protocol into the engine's own types. |
 //! | `response` | It is what a command gives. A pop's response is finished off the engine's thread. |
 //! | `topics` | They find a topic or group by its name, and note in the transaction which are handed out. |
-//! | `topic` | A topic owns its queues, its deferred messages and its groups. |
+//! | `topic` | A topic owns its queues, deferred messages, groups, barriers and schedules. |
 //! | `group` | A group owns its cursors, leases, retries, keys, dead letters and waiters. |
 //! | `queues` | They append a topic's messages, and find them again. |
 //! | `transaction` | It holds the open commit, and remembers what has changed. |
 //! | `rows` | They know keys and encodings. |
 //!
-//! Beside them stand `access` (tokens and rights), `filter`, `receipt`, `time` and `bounds`.
+//! Beside them stand `access` (tokens and rights), `calendar`, `filter`, `receipt`, `time` and `bounds`.
 #![expect(missing_docs, reason = "only popq's own crates use this one")]
 
 mod access;
 mod background;
 mod bounds;
+mod calendar;
 mod command;
 mod engine;
 mod fifo;

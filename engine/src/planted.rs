@@ -24,6 +24,13 @@ pub enum Bug {
     KeepsItsTurn,
     IgnoresLeasesInTurns,
     SavesNoPause,
+    AcksADroppedMessage,
+    ForgetsADropOfAScheduledMessage,
+    KeepsAReplacedMessage,
+    FiresAnOpenBarrier,
+    IgnoresARedriveInABarrier,
+    RunsAScheduleByTheClockAlone,
+    WakesNoWait,
 }
 
 thread_local! {

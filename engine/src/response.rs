@@ -24,8 +24,8 @@ pub enum Response {
     Answer(Answer),
     /// The answer still needs the bodies of its messages.
     Read(PendingRead),
-    /// Nothing is ready. The request's waiter is woken when something is, and then gets this answer.
-    Waiting(wire::Popped),
+    /// Nothing is ready, or has ended. The request's waiter is woken when something may be, and then gets this answer.
+    Waiting(Answer),
     /// The caller may make the call that is served outside the engine. A search gets what it is about.
     Permitted(Option<Target>),
 }
@@ -37,6 +37,8 @@ pub struct Target {
     pub queues: u32,
     pub indexes: Vec<PropertyIndex>,
     pub has_had_keys: bool,
+    /// The sequences that are worth looking at. No message that the topic gets later has a lesser one than their end.
+    pub sequences: std::ops::Range<u64>,
 }
 
 #[derive(Debug)]
@@ -130,7 +132,7 @@ pub fn pop_again(group_serial: Option<u64>) -> wire::Popped {
     wire::Popped { group_serial, ..wire::Popped::pop_again() }
 }
 
-fn wire_labels(Labels { key, tag, properties, ttl_ms, dedup_id }: Labels, priority: u8) -> wire::Message {
+fn wire_labels(Labels { key, tag, properties, ttl_ms, dedup_id, .. }: Labels, priority: u8) -> wire::Message {
     wire::Message { key, tag, properties, priority: priority.into(), ttl_ms, dedup_id, ..Default::default() }
 }
 
@@ -150,7 +152,7 @@ pub mod stored {
     pub fn deferred(id: u64, state: &DeferredState, deferred: DeferredMessage) -> wire::Stored {
         let (message, sent_at_ms) = (Some(wire_message(deferred.message)), deferred.sent_at_ms);
         let (due_at_ms, held, asks) = (state.due_ms, state.is_held(), state.asks);
-        wire::Stored { id, message, sent_at_ms, due_at_ms, held, asks, queue: None, offset: None }
+        wire::Stored { id, message, sent_at_ms, due_at_ms, held, asks, ..Default::default() }
     }
 }
 

@@ -40,6 +40,11 @@ pub enum Due {
     At(u64),
     /// After this delay, and after the messages that joined its topic's line before it.
     InLineAfter(u64),
+    /// After this delay, in place of its key's debounced message, and at most `max_ms` after the first of those.
+    Debounced {
+        delay_ms: u64,
+        max_ms: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,7 +63,9 @@ impl Now {
     /// The due time, in Unix milliseconds.
     pub fn due_ms(self, due: Due) -> u64 {
         match due {
-            Due::After(delay_ms) | Due::InLineAfter(delay_ms) => self.wall_ms.saturating_add(delay_ms),
+            Due::After(delay_ms) | Due::InLineAfter(delay_ms) | Due::Debounced { delay_ms, .. } => {
+                self.wall_ms.saturating_add(delay_ms)
+            }
             Due::At(at_ms) => at_ms,
         }
     }

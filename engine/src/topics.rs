@@ -153,6 +153,19 @@ impl Topics {
 
 /// Following up on what was handed out.
 impl Topics {
+    /// Has barriers count the messages that have ended, or were redriven. One that cannot be read misses them.
+    pub fn count_endings(&mut self, tx: &mut Transaction) {
+        let mut changes = tx.endings.take_changes();
+        changes.sort_by_key(|change| change.barrier);
+        for of_one in changes.chunk_by(|a, b| a.barrier == b.barrier) {
+            if let Some(topic) = self.by_id.get_mut(&of_one[0].topic)
+                && let Err(error) = topic.barriers_mut().count(tx, of_one[0].barrier, of_one)
+            {
+                tracing::error!(target: crate::log::TARGET, %error, "a barrier of topic {:?} cannot count its messages", topic.name());
+            }
+        }
+    }
+
     /// Wakes the waiters of all that the round has changed.
     pub fn end_round(&mut self, tx: &mut Transaction) {
         for owner in tx.changes.end_round() {

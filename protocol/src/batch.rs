@@ -24,6 +24,7 @@ pub static NO_LABELS: Message = Message {
     due: None,
     hold: false,
     checksum: None,
+    barrier: None,
 };
 
 static NO_MESSAGES: Batch =

@@ -115,7 +115,7 @@ mod tests {
         let list = Some(wire::Names { names: names.clone() });
         let settle = |settlement| Call::Settle(wire::Settle { settlements: vec![settlement; 2] });
         let ack = |send| {
-            let ack = wire::settlement::Action::Ack(wire::Ack { sends: vec![send] });
+            let ack = wire::settlement::Action::Ack(wire::Ack { sends: vec![send], result: None });
             settle(wire::Settlement::new(ack, [[0; 16]]))
         };
         let token =
@@ -149,7 +149,10 @@ mod tests {
         use wire::{request::Call, settlement::Action};
         let properties = (0..100).map(|n| (n.to_string(), String::new())).collect();
         let send = wire::Send::new("t", [wire::Message { properties, ..Default::default() }]);
-        let ack = wire::Settlement::new(Action::Ack(wire::Ack { sends: vec![send.clone()] }), [[0; 16]]);
+        let ack = wire::Settlement::new(
+            Action::Ack(wire::Ack { sends: vec![send.clone()], result: None }),
+            [[0; 16]],
+        );
         for call in [Call::Send(send), Call::Settle(wire::Settle { settlements: vec![ack] })] {
             let request = wire::Request::from(call).encode_to_vec();
             assert!(decoded_bytes(&request).unwrap() > 100 * 256);

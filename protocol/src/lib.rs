@@ -22,7 +22,7 @@ pub const ALPN: &[u8] = b"popq/1";
 pub const PEER_ALPN: &[u8] = b"popq-peer/1";
 
 /// This build's [`wire::Welcome::revision`].
-pub const REVISION: u32 = 4;
+pub const REVISION: u32 = 5;
 
 /// The group of a pop that names none.
 pub const DEFAULT_GROUP: &str = "default";

@@ -7,7 +7,7 @@ use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
 use crate::{
     quoted,
-    wire::{Code, Due, MessageRef, Refusal, due::When},
+    wire::{Code, Debounce, Due, MessageRef, Refusal, due::When},
 };
 
 /// The longest topic or group name.
@@ -71,8 +71,22 @@ pub const MAX_TOKENS: usize = 1024;
 pub const MAX_PATTERNS: usize = 64;
 /// The most nodes in one cluster.
 pub const MAX_NODES: usize = 9;
-/// The most pops that wait on one connection.
+/// The most pops, and waits for outcomes, that wait on one connection.
 pub const MAX_WAITING_POPS: usize = 4096;
+/// The most ids in one wait for outcomes.
+pub const MAX_WAIT_IDS: usize = 64;
+/// The most ids in one drop.
+pub const MAX_DROP_IDS: usize = 256;
+/// The largest result of an ack.
+pub const MAX_RESULT_BYTES: usize = 64 << 10;
+/// The most barriers of one topic that have not fired.
+pub const MAX_BARRIERS: u64 = 1_000_000;
+/// The most schedules in one topic.
+pub const MAX_SCHEDULES: u64 = 1_000_000;
+/// The largest body of a schedule's message.
+pub const MAX_SCHEDULE_BODY_BYTES: usize = 64 << 10;
+/// The most due times of a schedule that one call gives.
+pub const MAX_NEXT_RUNS: u64 = 1000;
 
 /// An upper bound on the bytes that a message takes in a request or reply.
 pub fn weight(body_bytes: usize, labels_encoded_bytes: usize) -> usize {
@@ -151,11 +165,31 @@ pub fn resolve_after(ms: u64) -> Result<Duration, Refusal> {
     )
 }
 
+/// Checks the time between the runs of a schedule.
+pub fn every(ms: u64) -> Result<Duration, Refusal> {
+    if ms < 1000 {
+        let value = humantime::format_duration(Duration::from_millis(ms));
+        return Err(Refusal::new(
+            Code::Limit,
+            format!("the time between runs is {value}; it must be at least 1s"),
+        ));
+    }
+    period("the time between runs", ms)
+}
+
+/// Checks the result of an ack.
+pub fn result(result: &[u8]) -> Result<(), Refusal> {
+    at_most("the result's size in bytes", result.len(), MAX_RESULT_BYTES)
+}
+
 /// Checks a due time, where `now_ms` is Unix milliseconds.
 pub fn due(due: &Due, now_ms: u64) -> Result<(), Refusal> {
     let (what, ahead_ms) = match due.when {
         Some(When::DelayMs(ms) | When::InLineMs(ms)) => ("the delay is", ms),
         Some(When::AtMs(ms)) => ("the due time, `at`, is ahead by", ms.saturating_sub(now_ms)),
+        Some(When::Debounce(Debounce { delay_ms, max_ms })) => {
+            ("the debounce is", delay_ms.max(max_ms.unwrap_or(0)))
+        }
         None => return Err(Refusal::new(Code::Invalid, "the due time has neither a delay nor a time")),
     };
     if Duration::from_millis(ahead_ms) > MAX_AHEAD {
@@ -213,6 +247,21 @@ pub fn message(message: &MessageRef, max_body_bytes: usize, now_ms: u64) -> Resu
     at_most("the priority", message.priority, MAX_PRIORITY)?;
     message.ttl_ms.map(|ms| period("the ttl", ms)).transpose()?;
     message.due.map(|when| due(&when, now_ms)).transpose()?;
+    if let Some(Due { when: Some(When::Debounce(debounce)) }) = message.due {
+        let fault = match debounce.max_ms {
+            // An empty key is most likely an unset variable, and would replace the messages of others.
+            _ if bytes(&message.key) == 0 => Some("a debounced message needs a key"),
+            _ if message.hold => Some("a held message cannot be debounced"),
+            Some(max_ms) if max_ms < debounce.delay_ms => Some("debounce_max is less than the debounce"),
+            _ => None,
+        };
+        fault.map_or(Ok(()), |fault| Err(Refusal::new(Code::Invalid, fault)))?;
+    }
+    message
+        .barrier
+        .iter()
+        .filter(|barrier| !barrier.is_empty())
+        .try_for_each(|barrier| name("barrier", barrier))?;
     at_most("the number of properties", message.properties.len(), MAX_PROPERTIES)?;
     let property_bytes = message.properties.iter().map(|(name, value)| name.len() + value.len()).sum();
     at_most("the properties' size in bytes", property_bytes, MAX_PROPERTIES_BYTES)
@@ -268,6 +317,7 @@ mod tests {
             due: Some(Due { when: Some(When::AtMs(MAX_AHEAD.as_millis() as u64)) }),
             hold: true,
             checksum: Some(1),
+            barrier: None,
         }
     }
 

@@ -32,3 +32,14 @@ impl KeyPage {
         self.next = page.next;
     }
 }
+
+impl request::Call {
+    /// For how long the call may wait at the broker.
+    pub fn wait(&self) -> std::time::Duration {
+        std::time::Duration::from_millis(match self {
+            Self::Pop(pop) if pop.acks.is_empty() => pop.wait_ms,
+            Self::Wait(wait) => wait.wait_ms,
+            _ => 0,
+        })
+    }
+}

@@ -10,7 +10,7 @@ use popq_protocol::wire::{
 
 use super::node::{Reply, Sim};
 
-pub const ACK: Action = Action::Ack(wire::Ack { sends: Vec::new() });
+pub const ACK: Action = Action::Ack(wire::Ack { sends: Vec::new(), result: None });
 pub const RELEASE: Action = release(Duration::ZERO);
 
 pub const fn release(delay: Duration) -> Action {
@@ -44,7 +44,7 @@ pub fn reject(error: &str) -> Action {
 }
 
 pub fn ack_and_send(topic: &str, messages: impl IntoIterator<Item = wire::Message>) -> Action {
-    Action::Ack(wire::Ack { sends: vec![wire::Send::new(topic, messages)] })
+    Action::Ack(wire::Ack { sends: vec![wire::Send::new(topic, messages)], result: None })
 }
 
 pub fn dead(action: wire::DeadAction) -> wire::Dead {
@@ -118,13 +118,20 @@ pub fn settle(action: Action, receipts: impl IntoIterator<Item = Bytes>) -> Call
 pub fn create_topic(topic: &str, queues: u32) -> Call {
     let settings = Some(wire::TopicSettings { queues: Some(queues), ..Default::default() });
     Call::PutTopic(
-        wire::PutTopic { topic: topic.into(), mode: PutMode::Create.into(), settings, default_group: None }
-            .into(),
+        wire::PutTopic {
+            topic: topic.into(),
+            mode: PutMode::Create.into(),
+            settings,
+            default_group: None,
+            dry_run: false,
+        }
+        .into(),
     )
 }
 
 pub fn put_group(topic: &str, group: &str, mode: PutMode, settings: wire::GroupSettings) -> Call {
     Call::PutGroup(wire::PutGroup {
+        dry_run: false,
         topic: topic.into(),
         group: group.into(),
         mode: mode.into(),
@@ -136,8 +143,14 @@ pub fn put_group(topic: &str, group: &str, mode: PutMode, settings: wire::GroupS
 /// A topic with its group `default`.
 pub fn put_queue(topic: &str, mode: PutMode, group: wire::GroupSettings) -> Call {
     Call::PutTopic(
-        wire::PutTopic { topic: topic.into(), mode: mode.into(), settings: None, default_group: Some(group) }
-            .into(),
+        wire::PutTopic {
+            topic: topic.into(),
+            mode: mode.into(),
+            settings: None,
+            default_group: Some(group),
+            dry_run: false,
+        }
+        .into(),
     )
 }
 
@@ -156,6 +169,7 @@ pub fn set_topic(topic: &str, settings: wire::TopicSettings) -> Call {
             mode: PutMode::Declare.into(),
             settings: Some(settings),
             default_group: None,
+            dry_run: false,
         }
         .into(),
     )

@@ -20,6 +20,8 @@ pub const BOUNDS: Bounds = Bounds {
     queue_rows: 4,
     passed_per_pop: 16,
     dead_page_letters: 8,
+    drop_page_messages: 16,
+    slice_timers: 2,
     search_page_rows: 8,
     search_read_bytes: 1 << 10,
     slice_keys: 2,
@@ -130,7 +132,7 @@ impl Sim {
     /// The call is applied at the next step. One that does not parse is refused at once.
     pub fn submit(&mut self, call: Call, id: Option<RequestId>) -> u64 {
         self.tickets += 1;
-        let waiter = matches!(&call, Call::Pop(pop) if pop.wait_ms > 0).then_some(WaiterId(self.tickets));
+        let waiter = (!call.wait().is_zero()).then_some(WaiterId(self.tickets));
         let outside = Command::is_served_outside(&call).then(|| Box::new(call.clone()));
         match Command::parse(call, self.rules.max_body_bytes, self.now().wall_ms) {
             Ok(command) => self.pipeline.submit(
@@ -176,7 +178,7 @@ impl Sim {
             }
             (Response::Waiting(_), _) => return Ok(None),
             (Response::Permitted(target), Some(Call::Find(find))) => {
-                Search::find(find)?.run(&rows, target, &bounds)?
+                Answer::Found(Search::find(find)?.run(&rows, target, &bounds)?)
             }
             (Response::Permitted(_), Some(Call::Backup(_))) => Answer::BackedUp(Default::default()),
             (Response::Permitted(_), Some(Call::Cluster(_))) => Answer::Nodes(Default::default()),

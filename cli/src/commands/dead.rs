@@ -15,8 +15,6 @@ use crate::{confirm, input, output::Output, values};
 
 /// A summary counts any further errors together.
 const MAX_SUMMARY_ERRORS: usize = 10_000;
-/// The most ids that are read from standard input.
-const MAX_IDS: usize = 10_000_000;
 
 #[derive(clap::Subcommand)]
 pub enum Dead {
@@ -85,19 +83,13 @@ pub struct Choice {
 impl Dead {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let (Self::List { choice, .. } | Self::Redrive { choice, .. } | Self::Purge { choice, .. }) = &self;
-        let mut missing = BTreeSet::<MessageId>::new();
-        input::in_batches(&choice.ids, async |ids: Vec<MessageId>| {
-            missing.extend(ids);
-            Ok(popq_protocol::limits::at_most("the number of ids", missing.len(), MAX_IDS)?)
-        })
-        .await?;
+        let mut missing = input::all_ids(&choice.ids).await?;
         let mut letters = choice.letters(client, &missing);
         if let Self::Purge { yes: false, .. } = self
             && let count @ 1.. = letters.count_and_pin().await?
         {
             let deed = format!("delete {count} dead letter(s) of topic {:?}", choice.topic);
-            // The connection must stay alive meanwhile.
-            tokio::task::spawn_blocking(move || confirm::ask(&deed)).await??;
+            confirm::ask_meanwhile(deed).await?;
         }
         let mut tell = |out: &mut Output, id: MessageId, status: &str| {
             missing.remove(&id);
@@ -149,7 +141,7 @@ impl Choice {
 }
 
 async fn list(letters: DeadLetters, out: &mut Output) -> anyhow::Result<()> {
-    if out.tables(letters.list().map_ok(|letter| record(&letter)), &["queue", "sent_at"]).await? == 0 {
+    if out.tables(letters.list().map_ok(|letter| record(&letter)), &["queue", "sent_at"], false).await? == 0 {
         out.note("there are no such dead letters");
     }
     Ok(())

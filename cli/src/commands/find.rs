@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
+use clap::builder::PossibleValuesParser;
 use futures_util::TryStreamExt;
 use popq_client::{Client, MessageState, Shown, Stored, Whereabouts};
 use serde_json::{Value, json};
 
-use super::pop::with_message;
+use super::{pop::with_message, wait::with_result};
 use crate::{input, output::Output, values};
 
 #[derive(clap::Args)]
@@ -39,6 +40,15 @@ pub struct Find {
     /// Only those with this priority
     #[arg(long, value_name = "N", value_parser = super::handling::priority)]
     priority: Option<u8>,
+    /// Only those in this state; unfinished is ready, blocked, in_flight or retrying. Give several with commas
+    #[arg(long, value_delimiter = ',', value_parser = state_names(), conflicts_with_all = ["scheduled", "held"])]
+    state: Vec<String>,
+    /// The group that --state is for [default: default]
+    #[arg(long, value_name = "G")]
+    group: Option<String>,
+    /// Go on with new messages, until it is interrupted; add --since 0s for those alone
+    #[arg(long, conflicts_with = "until")]
+    follow: bool,
     /// Only the first N
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -56,8 +66,16 @@ impl Find {
         let find = self.priority.into_iter().fold(find, popq_client::Find::priority);
         let find = if self.scheduled { find.scheduled() } else { find };
         let find = if self.held { find.held() } else { find };
+        let is_wanted = |&(name, state): &(&str, _)| {
+            self.state.iter().any(|wanted| {
+                wanted == name || (wanted == UNFINISHED && MessageState::UNFINISHED.contains(&state))
+            })
+        };
+        let find = find.states(STATES.into_iter().filter(is_wanted).map(|(_, state)| state));
+        let find = self.group.into_iter().fold(find, popq_client::Find::group);
+        let find = if self.follow { find.follow() } else { find };
         let hidden: &[&str] = if self.held { &[] } else { &["held", "asks"] };
-        if out.tables(find.list().map_ok(|stored| record(&stored)), hidden).await? == 0 {
+        if out.tables(find.list().map_ok(|stored| record(&stored)), hidden, self.follow).await? == 0 {
             out.note(if self.scheduled || self.held {
                 "nothing was found"
             } else {
@@ -101,33 +119,48 @@ impl Show {
 }
 
 fn whereabouts(found: &Whereabouts) -> Value {
-    let state = match found.state {
-        MessageState::Scheduled => "scheduled",
-        MessageState::Held => "held",
-        MessageState::Ready => "ready",
-        MessageState::Blocked => "blocked",
-        MessageState::InFlight => "in_flight",
-        MessageState::Retrying => "retrying",
-        MessageState::Dead => "dead",
-        MessageState::Skipped => "skipped",
-        MessageState::Expired => "expired",
-        MessageState::Done => "done",
-        _ => "unknown",
-    };
-    json!({
+    let record = json!({
         "group": found.group,
-        "state": state,
+        "state": name_of(found.state),
         "attempt": found.attempt,
         "until": found.until.and_then(values::timestamp),
         "client": found.client,
         "behind": found.behind.map(|id| id.to_string()),
         "error": found.error,
         "reason": found.reason,
-    })
+    });
+    with_result(record, found.result.as_deref())
+}
+
+const UNFINISHED: &str = "unfinished";
+const STATES: [(&str, MessageState); 11] = [
+    ("ready", MessageState::Ready),
+    ("blocked", MessageState::Blocked),
+    ("in_flight", MessageState::InFlight),
+    ("retrying", MessageState::Retrying),
+    ("dead", MessageState::Dead),
+    ("done", MessageState::Done),
+    ("dropped", MessageState::Dropped),
+    ("skipped", MessageState::Skipped),
+    ("expired", MessageState::Expired),
+    ("scheduled", MessageState::Scheduled),
+    ("held", MessageState::Held),
+];
+
+fn state_names() -> PossibleValuesParser {
+    let names = STATES
+        .into_iter()
+        .filter(|&(_, state)| !matches!(state, MessageState::Scheduled | MessageState::Held))
+        .map(|(name, _)| name);
+    PossibleValuesParser::new([UNFINISHED].into_iter().chain(names))
+}
+
+fn name_of(state: MessageState) -> &'static str {
+    STATES.into_iter().find(|&(_, known)| known == state).map_or("unknown", |(name, _)| name)
 }
 
 fn record(stored: &Stored) -> Value {
-    let record = json!({
+    let mut record = json!({
         "id": stored.id.to_string(),
         "queue": stored.queue,
         "offset": stored.offset,
@@ -136,5 +169,8 @@ fn record(stored: &Stored) -> Value {
         "held": stored.held,
         "asks": stored.asks,
     });
+    if let Some(state) = stored.state {
+        record["state"] = name_of(state).into();
+    }
     with_message(record, &stored.message)
 }

@@ -5,14 +5,23 @@ use std::{ops::RangeInclusive, time::Duration};
 use popq_client::{Client, GroupInfo, GroupSettings, MaxAttempts, PerKey, Position, Rate};
 use serde_json::{Value, json};
 
-use crate::{output::Output, values};
+use crate::{confirm, output::Output, values};
 
 #[derive(clap::Subcommand)]
 pub enum Group {
     /// Make a group, which gets every message of the topic; it also succeeds if the group exists with these settings
-    Create(Settings),
+    Create(Named),
     /// Change a group's settings
-    Set(Settings),
+    Set {
+        #[command(flatten)]
+        given: Named,
+        /// Only say what the settings would be, and how many waiting messages --filter and --tags would skip
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask before --filter or --tags skips waiting messages
+        #[arg(long)]
+        yes: bool,
+    },
     /// Stop giving the group messages, or only those of one key; its leases go on
     Pause {
         topic: String,
@@ -58,9 +67,15 @@ pub enum Group {
 }
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct Named {
     topic: String,
     name: String,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
     /// How long a pop hides messages unless it says otherwise [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     invisible: Option<Duration>,
@@ -116,9 +131,22 @@ impl Group {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let groups = match self {
             Self::Create(given) => {
-                vec![client.create_group(&given.topic, &given.name, given.settings()).await?]
+                vec![client.create_group(&given.topic, &given.name, given.settings.settings()).await?]
             }
-            Self::Set(given) => vec![client.set_group(&given.topic, &given.name, given.settings()).await?],
+            Self::Set { given, dry_run: true, .. } => return given.preview(client, out).await,
+            Self::Set { given, yes, .. } => {
+                if !yes
+                    && confirm::is_on_a_terminal()
+                    && let count @ 1.. = given.would_skip(client).await?
+                {
+                    confirm::ask_meanwhile(format!(
+                        "have group {:?} skip {count} waiting message(s)",
+                        given.name
+                    ))
+                    .await?;
+                }
+                vec![client.set_group(&given.topic, &given.name, given.settings.settings()).await?]
+            }
             Self::Pause { topic, name, key: Some(key), time } => {
                 return pause_key(client, out, (&topic, &name), &key, time).await;
             }
@@ -147,6 +175,30 @@ impl Group {
     }
 }
 
+impl Named {
+    async fn would_skip(&self, client: &Client) -> Result<u64, popq_client::Error> {
+        let settings = self.settings.settings();
+        if settings.tags.is_none() && settings.filter.is_none() {
+            Ok(0)
+        } else {
+            client.would_skip(&self.topic, &self.name, settings).await
+        }
+    }
+
+    async fn preview(&self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
+        // As `set` does, this fails for a group that is missing.
+        client.stats(Some(&self.topic), Some(&self.name)).await?;
+        let mut record =
+            record(&client.preview_group(&self.topic, &self.name, self.settings.settings()).await?);
+        let count = self.would_skip(client).await?;
+        record["would_skip"] = count.into();
+        out.table(&[record], &["would_skip"]);
+        out.flush()?;
+        out.note(&format!("nothing was changed; {count} waiting message(s) would be skipped"));
+        Ok(())
+    }
+}
+
 async fn pause_key(
     client: &Client,
     out: &mut Output,
@@ -169,7 +221,7 @@ async fn pause_key(
 }
 
 impl Settings {
-    fn settings(&self) -> GroupSettings {
+    pub fn settings(&self) -> GroupSettings {
         let mut settings = GroupSettings::default();
         settings.invisible = self.invisible;
         settings.max_in_flight = self.max_in_flight;
@@ -228,24 +280,29 @@ fn backoff(text: &str) -> Result<RangeInclusive<Duration>, String> {
     Ok(values::duration(least)?..=values::duration(most)?)
 }
 
+pub fn max_attempts_value(attempts: MaxAttempts) -> Value {
+    if let MaxAttempts::Limited(count) = attempts { json!(count) } else { json!("unlimited") }
+}
+
+pub fn per_key_value(per_key: PerKey) -> Value {
+    match per_key {
+        PerKey::Limited(limit) => json!(limit),
+        PerKey::Ordered => json!("ordered"),
+        PerKey::Once => json!("once"),
+        _ => json!("any"),
+    }
+}
+
 fn record(info: &GroupInfo) -> Value {
     json!({
         "topic": info.topic,
         "group": info.group,
         "invisible_ms": values::millis(info.invisible),
         "max_in_flight": info.max_in_flight,
-        "max_attempts": match info.max_attempts {
-            MaxAttempts::Limited(count) => json!(count),
-            _ => json!("unlimited"),
-        },
+        "max_attempts": max_attempts_value(info.max_attempts),
         "backoff_min_ms": values::millis(*info.backoff.start()),
         "backoff_max_ms": values::millis(*info.backoff.end()),
-        "per_key": match info.per_key {
-            PerKey::Limited(limit) => json!(limit),
-            PerKey::Ordered => json!("ordered"),
-            PerKey::Once => json!("once"),
-            _ => json!("any"),
-        },
+        "per_key": per_key_value(info.per_key),
         "once_for_ms": values::millis(info.once_for),
         "fair": info.fair,
         "rate": values::rate_text(info.rate),

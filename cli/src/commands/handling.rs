@@ -23,6 +23,15 @@ pub struct Handling {
     /// Store nothing if the topic has seen this within its dedup window
     #[arg(long, value_name = "X")]
     pub dedup_id: Option<String>,
+    /// Deliver after this long, in place of the key's debounced message that is not yet due
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with_all = ["delay", "at"])]
+    pub debounce: Option<Duration>,
+    /// Deliver at most this long after the first of the messages that have replaced each other
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "debounce")]
+    pub debounce_max: Option<Duration>,
+    /// Join this barrier of the topic, which must be open
+    #[arg(long, value_name = "NAME", value_parser = values::not_blank)]
+    pub barrier: Option<String>,
 }
 
 /// One that is only too high is refused by the limit, which names it.
@@ -37,6 +46,9 @@ impl Handling {
         let message = self.at.into_iter().fold(message, Message::at);
         let message = self.priority.into_iter().fold(message, Message::priority);
         let message = self.ttl.into_iter().fold(message, Message::ttl);
+        let message = self.debounce.into_iter().fold(message, Message::debounce);
+        let message = self.debounce_max.into_iter().fold(message, Message::debounce_max);
+        let message = self.barrier.iter().fold(message, Message::barrier);
         self.dedup_id.iter().fold(message, Message::dedup_id)
     }
 }

@@ -12,8 +12,11 @@ use super::handling::{self, Handling};
 use crate::{input, values};
 
 /// The fields that say what to send, as an error lists them.
-const FIELDS: &str = "body, body_base64, key, tag, properties, delay, at, priority, ttl and dedup_id";
-const READ: [&str; 14] = [
+const FIELDS: &str = "body, body_base64, key, tag, properties, delay, at, priority, ttl, dedup_id, debounce, debounce_max and barrier";
+const READ: [&str; 17] = [
+    "debounce",
+    "debounce_max",
+    "barrier",
     "body",
     "body_base64",
     "key",
@@ -30,7 +33,8 @@ const READ: [&str; 14] = [
     "damaged",
 ];
 /// What `pop`, `find`, `show` and `dead list` print about a message's past. A new message has its own.
-const IGNORED: [&str; 14] = [
+const IGNORED: [&str; 15] = [
+    "state",
     "id",
     "receipt",
     "attempt",
@@ -61,6 +65,9 @@ struct Line<'a> {
     priority: Option<Value>,
     ttl: Option<Value>,
     dedup_id: Option<Value>,
+    debounce: Option<Value>,
+    debounce_max: Option<Value>,
+    barrier: Option<Value>,
     // As other commands print them.
     ttl_ms: Option<u64>,
     due_at: Option<Value>,
@@ -84,6 +91,14 @@ pub fn field<T, E: std::fmt::Display>(
 impl Line<'_> {
     fn handling(&self) -> anyhow::Result<Handling> {
         ensure!(self.delay.is_none() || self.at.is_none(), "it has both `delay` and `at`");
+        ensure!(
+            self.debounce.is_none() || (self.delay.is_none() && self.at.is_none()),
+            "it has `debounce` beside `delay` or `at`"
+        );
+        ensure!(
+            self.debounce.is_some() || self.debounce_max.is_none(),
+            "it has `debounce_max` without `debounce`"
+        );
         // What people add to a printed line wins over what was printed.
         let due_at = field("due_at", &self.due_at, values::time)?.filter(|_| self.delay.is_none());
         ensure!(self.dedup_id.as_ref().is_none_or(Value::is_string), "`dedup_id` is not a string");
@@ -93,6 +108,13 @@ impl Line<'_> {
             priority: field("priority", &self.priority, handling::priority)?,
             ttl: field("ttl", &self.ttl, values::duration)?.or(self.ttl_ms.map(Duration::from_millis)),
             dedup_id: self.dedup_id.as_ref().and_then(Value::as_str).map(str::to_owned),
+            debounce: field("debounce", &self.debounce, values::duration)?,
+            debounce_max: field("debounce_max", &self.debounce_max, values::duration)?,
+            barrier: match &self.barrier {
+                // In the outcome of a job, this means the barrier that the job is in.
+                Some(Value::Bool(joins)) => joins.then(String::new),
+                name => field("barrier", name, values::not_blank)?,
+            },
         })
     }
 }

@@ -1,25 +1,31 @@
 //! The commands, one file each.
 
+mod barrier;
 mod bench;
 mod cluster;
 mod dead;
 mod decide;
+mod drop;
 mod find;
 mod group;
 mod handling;
 mod jsonl;
+mod labels;
 mod pop;
+mod schedule;
 mod send;
 #[cfg(feature = "serve")]
 mod serve;
 #[cfg(feature = "serve")]
 mod settings;
+mod settings_file;
 mod settle;
 mod stats;
 mod token;
 mod topic;
 #[cfg(feature = "serve")]
 mod verify;
+mod wait;
 #[cfg(unix)]
 mod work;
 
@@ -64,7 +70,7 @@ pub enum Call {
     #[cfg(unix)]
     Work(work::Work),
     /// Say that popped messages are done
-    Ack(settle::Receipts),
+    Ack(settle::Ack),
     /// Say that attempts failed: the messages are retried, or die if that was their last
     Nack(settle::Nack),
     /// Make popped messages dead letters now
@@ -79,6 +85,16 @@ pub enum Call {
     Commit(decide::Messages),
     /// Give scheduled or held messages a new due time
     Reschedule(decide::Reschedule),
+    /// End unfinished messages for a group, running ones too, so that it never gets them again
+    Drop(drop::Drop),
+    /// Wait until messages have ended, and print their results
+    Wait(wait::Wait),
+    /// Have the broker send a message again and again, by a cron expression or a fixed time
+    #[command(subcommand)]
+    Schedule(schedule::Schedule),
+    /// Have the broker send one message when many have ended
+    #[command(subcommand)]
+    Barrier(barrier::Barrier),
     /// Say where a message is for each group, and why
     Show(find::Show),
     /// List messages without leasing them
@@ -94,7 +110,11 @@ pub enum Call {
     /// Make, change, pause, list and delete groups
     #[command(subcommand)]
     Group(group::Group),
-    /// Make, list, confirm and revoke tokens
+    /// Print the settings of topics, groups and schedules as TOML
+    Export(settings_file::Export),
+    /// Make or change the topics, groups and schedules that a file names, and delete nothing
+    Apply(settings_file::Apply),
+    /// Make, list, confirm, rotate and revoke tokens
     #[command(subcommand)]
     Token(token::Token),
     /// Print a link that signs one browser in to the dashboard, with this profile's rights
@@ -160,7 +180,13 @@ impl Call {
         match self {
             Self::Send(send) => send.run(client, out).await,
             Self::Pop(pop) => pop.run(client, out).await,
-            Self::Ack(receipts) => receipts.run(out, async |batch| client.ack(batch).await).await,
+            Self::Ack(ack) => ack.run(client, out).await,
+            Self::Drop(drop) => drop.run(client, out).await,
+            Self::Wait(wait) => wait.run(client, out).await,
+            Self::Schedule(schedule) => schedule.run(client, out).await,
+            Self::Barrier(barrier) => barrier.run(client, out).await,
+            Self::Export(export) => export.run(client, out).await,
+            Self::Apply(apply) => apply.run(client, out).await,
             #[cfg(unix)]
             Self::Work(work) => work.run(client, out).await,
             Self::Nack(settle::Nack { failed: settle::Reject { receipts, error }, delay }) => {
@@ -217,7 +243,13 @@ impl Call {
             Self::Group(group::Group::Seek { topic, name, yes: false, .. }) => {
                 format!("move group {name:?} of topic {topic:?}, voiding its leases and retries")
             }
-            // It asks once it has counted them.
+            // These two ask once they have counted the messages.
+            Self::Drop(drop) if drop.must_ask() => {
+                return confirm::needs_a_terminal(&format!(
+                    "drop those messages of topic {:?}, or --dry-run to list them",
+                    drop.topic
+                ));
+            }
             Self::Dead(dead::Dead::Purge { choice, yes: false }) => {
                 return confirm::needs_a_terminal(&format!(
                     "delete those dead letters of topic {:?}",

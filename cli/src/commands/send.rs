@@ -6,7 +6,7 @@ use anyhow::Context;
 use popq_client::{Client, Message, Sent};
 use serde_json::json;
 
-use super::{handling::Handling, jsonl};
+use super::{handling::Handling, jsonl, labels::Labels};
 use crate::{
     input::{self, Source},
     output::Output,
@@ -28,27 +28,42 @@ pub struct Send {
     #[arg(long, group = "input", value_name = "F", value_parser = values::path())]
     lines: Option<PathBuf>,
     /// Send a message for each line of JSON: body or body_base64, and optionally key, tag, properties,
-    /// delay, at, priority, ttl, dedup_id. It takes what pop, find and dead list print with --json
+    /// delay, at, priority, ttl, dedup_id, debounce, debounce_max, barrier. It takes what pop, find and dead list print with --json
     #[arg(long, group = "input", value_name = "F", value_parser = values::path())]
     jsonl: Option<PathBuf>,
-    /// By default a group gets the messages of one key one at a time, in order
-    #[arg(long)]
-    key: Option<String>,
-    /// A label for the messages
-    #[arg(long)]
-    tag: Option<String>,
-    /// A property; give it again for more
-    #[arg(long, value_name = "K=V", value_parser = values::property)]
-    prop: Vec<(String, String)>,
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     handling: Handling,
     /// Keep it invisible until `popq commit`
-    #[arg(long)]
+    #[arg(long, conflicts_with = "debounce")]
     hold: bool,
+    /// Make a barrier of these messages, and close it: this topic gets one message when all have ended
+    #[arg(long, value_name = "TOPIC2", conflicts_with = "barrier")]
+    then: Option<String>,
+    /// The group whose work --then waits for [default: default]
+    #[arg(long, value_name = "G", requires = "then")]
+    group: Option<String>,
 }
 
 impl Send {
     pub async fn run(mut self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
+        let Some(then) = self.then.clone() else { return self.send(client, out).await };
+        let name = format!("send-{:016x}", rand::random::<u64>());
+        client.create_barrier(&self.topic, &name, &then, self.group.as_deref()).await?;
+        self.handling.barrier = Some(name.clone());
+        if let Err(error) = self.send(client, out).await {
+            // A barrier of only some of the messages must not fire.
+            let _ = client.delete_barrier(&self.topic, &name).await;
+            return Err(error.context(format!("topic {then:?} will get no message")));
+        }
+        let way_out = || format!("all is sent; run `popq barrier close {} {name}`", self.topic);
+        client.close_barrier(&self.topic, &name).await.with_context(way_out)?;
+        out.note(&format!("the messages are in barrier {name}"));
+        Ok(())
+    }
+
+    async fn send(&mut self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         if let Some(path) = &self.lines {
             let parse = |line: Vec<u8>| input::check_is_one_line(&line).map(|()| Some(self.message(line)));
             return self.stream(client, out, Source::new(path), parse).await;
@@ -64,17 +79,29 @@ impl Send {
             None => self.bodies.drain(..).map(OsString::into_encoded_bytes).collect(),
         };
         let sent = client.send_batch(&self.topic, bodies.into_iter().map(|body| self.message(body))).await;
-        print(out, sent.as_deref().unwrap_or_else(|error| error.sent()))?;
+        self.print(out, sent.as_deref().unwrap_or_else(|error| error.sent()))?;
         Ok(sent.map(drop)?)
     }
 
     /// A message with the labels that the flags give.
     fn message(&self, body: Vec<u8>) -> Message {
         let message = self.handling.apply(Message::new(body));
-        let message = if self.hold { message.hold() } else { message };
-        let message = self.key.iter().fold(message, Message::key);
-        let message = self.tag.iter().fold(message, Message::tag);
-        self.prop.iter().fold(message, |message, (name, value)| message.property(name, value))
+        self.labels.apply(if self.hold { message.hold() } else { message })
+    }
+
+    fn print(&self, out: &mut Output, sent: &[Sent]) -> anyhow::Result<()> {
+        for Sent { id, duplicate, replaced, .. } in sent {
+            let mut record = json!({"id": id.to_string(), "duplicate": duplicate, "replaced": replaced.map(|id| id.to_string())});
+            if self.then.is_some() {
+                record["barrier"] = json!(self.handling.barrier);
+            }
+            out.line(&record, || match replaced {
+                Some(replaced) => format!("{id}  replaces {replaced}"),
+                None if *duplicate => format!("{id}  duplicate"),
+                None => id.to_string(),
+            });
+        }
+        out.flush().map(drop)
     }
 
     /// Sends one batch at a time, so that lines are stored in their order. It stops at a bad line,
@@ -116,7 +143,7 @@ impl Send {
             let sent = outcome.as_deref().unwrap_or_else(|error| error.sent());
             progress.messages += sent.len();
             bar.0.set_message(format!("{} sent", progress.messages));
-            bar.0.suspend(|| print(out, sent))?;
+            bar.0.suspend(|| self.print(out, sent))?;
             progress.last_line = numbers[..sent.len()].last().copied().unwrap_or(progress.last_line);
             if let (Err(error), Some(last)) = (&outcome, numbers.last()) {
                 progress.in_doubt_until = error.may_have_taken_effect().then_some(*last);
@@ -153,13 +180,4 @@ impl std::fmt::Display for Progress {
         self.in_doubt_until
             .map_or(Ok(()), |last| write!(f, "; lines {} to {last} are in doubt", self.last_line + 1))
     }
-}
-
-fn print(out: &mut Output, sent: &[Sent]) -> anyhow::Result<()> {
-    for sent in sent {
-        out.line(&json!({"id": sent.id.to_string(), "duplicate": sent.duplicate}), || {
-            if sent.duplicate { format!("{}  duplicate", sent.id) } else { sent.id.to_string() }
-        });
-    }
-    out.flush().map(drop)
 }

@@ -1,9 +1,10 @@
 //! `popq ack`, `nack`, `reject`, `release` and `extend`.
 
-use std::time::Duration;
+use std::{ffi::OsString, time::Duration};
 
 use anyhow::bail;
-use popq_client::{Error, Receipt, Settled};
+use futures_util::future::try_join_all;
+use popq_client::{Bytes, Client, Error, Receipt, Settled};
 
 use crate::{input, output::Output, values};
 
@@ -12,6 +13,15 @@ pub struct Receipts {
     /// Receipts from `popq pop`; - reads them from standard input, one a line
     #[arg(required = true, value_name = "RECEIPT")]
     receipts: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Ack {
+    #[command(flatten)]
+    receipts: Receipts,
+    /// Keep this text, of up to 64 KiB, for `popq wait`
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    result: Option<OsString>,
 }
 
 #[derive(clap::Args)]
@@ -53,6 +63,16 @@ pub struct Extend {
     pub invisible: Duration,
 }
 
+impl Ack {
+    pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
+        let Some(result) = self.result.map(|text| Bytes::from(text.into_encoded_bytes())) else {
+            return self.receipts.run(out, async |batch| client.ack(batch).await).await;
+        };
+        let ack = |receipt| client.ack_with_result(receipt, result.clone());
+        self.receipts.run(out, async |batch| try_join_all(batch.into_iter().map(ack)).await).await
+    }
+}
+
 impl Receipts {
     pub async fn run(
         self,
@@ -69,7 +89,9 @@ impl Receipts {
         })
         .await?;
         if lost > 0 {
-            bail!("{lost} lease(s) lost: they had run out, or were settled another way");
+            bail!(
+                "{lost} lease(s) lost: they had run out, were settled another way, or their messages were dropped"
+            );
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! `popq token`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use popq_client::{Client, IssuedToken, Rights, TokenInfo};
@@ -16,6 +16,15 @@ pub enum Token {
     List,
     /// Let the tokens of a restored broker work again; first revoke any that should stay ended
     Confirm,
+    /// Give a token a new secret under the same name, and write its profile; the old secret works for a while
+    Rotate {
+        name: String,
+        /// For how long the old secret works
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = values::duration)]
+        overlap: Duration,
+        #[command(flatten)]
+        delivery: Delivery,
+    },
     /// End a token and its connections
     Revoke { name: String },
 }
@@ -42,6 +51,13 @@ pub struct Create {
     /// It may do everything everywhere, tokens and backups too
     #[arg(long, group = "rights")]
     admin: bool,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+/// How a secret is handed over.
+#[derive(clap::Args)]
+pub struct Delivery {
     /// The profile to write
     #[arg(long, value_name = "FILE", required_unless_present = "aws", value_parser = values::path())]
     out: Option<PathBuf>,
@@ -54,23 +70,24 @@ impl Token {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         match self {
             Self::Create(create) => {
-                let (mut rights, name, path) = (Rights::default(), create.name, create.out);
+                let mut rights = Rights::default();
                 (rights.send, rights.pop, rights.manage, rights.monitor, rights.admin) =
                     (create.send, create.pop, create.manage, create.monitor, create.admin);
-                let token = client.create_token(&name, rights).await?;
-                let mut record = record(&token.info);
-                record["profile"] = path.as_ref().map(|path| path.display().to_string()).into();
-                if let Some(path) = &path {
-                    token
-                        .save_profile(path)
-                        .context("the token is made; run this again with another --out")?;
-                }
-                match path.filter(|_| !create.aws) {
-                    Some(path) => {
-                        out.line(&record, || format!("the profile of token {name} is in {}", path.display()))
-                    }
-                    None => print_for_aws(&token, record, out)?,
-                }
+                let token = client.create_token(&create.name, rights).await?;
+                create
+                    .delivery
+                    .hand_over(&token, out)
+                    .context("the token is made, and running this again gives its secret")?;
+            }
+            Self::Rotate { name, overlap, delivery } => {
+                let token = client.rotate_token(&name, overlap).await?;
+                let way_out = "the token is rotated, and `popq token create` with its rights gives the new secret again";
+                delivery.hand_over(&token, out).context(way_out)?;
+                let until = token.info.old_secret_until.and_then(values::timestamp);
+                out.flush()?;
+                out.note(&until.map_or("the old secret no longer works".into(), |until| {
+                    format!("the old secret works until {until}")
+                }));
             }
             Self::List => {
                 let tokens = client.tokens().await?;
@@ -103,11 +120,23 @@ impl Token {
     }
 }
 
+impl Delivery {
+    fn hand_over(&self, token: &IssuedToken, out: &mut Output) -> anyhow::Result<()> {
+        let (mut record, name) = (record(&token.info), &token.info.name);
+        record["profile"] = self.out.as_ref().map(|path| path.display().to_string()).into();
+        self.out.iter().try_for_each(|path| token.save_profile(path))?;
+        match self.out.as_ref().filter(|_| !self.aws) {
+            Some(path) => {
+                out.line(&record, || format!("the profile of token {name} is in {}", path.display()))
+            }
+            None => print_for_aws(token, record, out)?,
+        }
+        Ok(())
+    }
+}
+
 fn print_for_aws(token: &IssuedToken, mut record: Value, out: &mut Output) -> anyhow::Result<()> {
-    let url = token
-        .http_url
-        .as_deref()
-        .context("the token is made, but this broker serves no SQS API: its `http` is off")?;
+    let url = token.http_url.as_deref().context("this broker serves no SQS API: its `http` is off")?;
     for (name, value) in [
         ("AWS_ACCESS_KEY_ID", &*token.info.name),
         ("AWS_SECRET_ACCESS_KEY", token.secret()),
@@ -122,7 +151,9 @@ fn print_for_aws(token: &IssuedToken, mut record: Value, out: &mut Output) -> an
     Ok(())
 }
 
-fn record(TokenInfo { name, rights, created_at, created_by, unconfirmed, .. }: &TokenInfo) -> Value {
+fn record(
+    TokenInfo { name, rights, created_at, created_by, unconfirmed, rotated_at, old_secret_until, .. }: &TokenInfo,
+) -> Value {
     json!({
         "name": name,
         "send": rights.send,
@@ -133,5 +164,7 @@ fn record(TokenInfo { name, rights, created_at, created_by, unconfirmed, .. }: &
         "created_at": values::timestamp(*created_at),
         "created_by": created_by,
         "unconfirmed": unconfirmed,
+        "rotated_at": rotated_at.and_then(values::timestamp),
+        "old_secret_until": old_secret_until.and_then(values::timestamp),
     })
 }

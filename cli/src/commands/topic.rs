@@ -10,9 +10,9 @@ use crate::{output::Output, values};
 #[derive(clap::Subcommand)]
 pub enum Topic {
     /// Make a topic; it also succeeds if the topic exists with these settings
-    Create(Settings),
+    Create(Named),
     /// Change a topic's settings
-    Set(Settings),
+    Set(Named),
     /// List the topics
     List,
     /// Delete a topic with its messages and groups
@@ -25,8 +25,14 @@ pub enum Topic {
 }
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct Named {
     name: String,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
     /// The number of queues, fixed when the topic is made; one feeds any number of workers [default: 1]
     #[arg(long, value_name = "N")]
     queues: Option<u32>,
@@ -50,8 +56,8 @@ pub struct Settings {
 impl Topic {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let topics = match self {
-            Self::Create(given) => vec![client.create_topic(&given.name, given.settings()).await?],
-            Self::Set(given) => vec![client.set_topic(&given.name, given.settings()).await?],
+            Self::Create(given) => vec![client.create_topic(&given.name, given.settings.settings()).await?],
+            Self::Set(given) => vec![client.set_topic(&given.name, given.settings.settings()).await?],
             Self::List => client.topics().await?,
             Self::Delete { name, .. } => {
                 client.delete_topic(&name).await?;
@@ -68,7 +74,7 @@ impl Topic {
 }
 
 impl Settings {
-    fn settings(&self) -> TopicSettings {
+    pub fn settings(&self) -> TopicSettings {
         let mut settings = TopicSettings::default();
         settings.queues = self.queues;
         settings.dedup_window = self.dedup_window;
@@ -91,6 +97,10 @@ fn compression(text: &str) -> Result<Compression, &'static str> {
         .ok_or("it is `none`, `lz4` or `zstd`")
 }
 
+pub fn compression_text(compression: Compression) -> Option<&'static str> {
+    COMPRESSIONS.into_iter().find(|&(_, kind)| kind == compression).map(|(name, _)| name)
+}
+
 fn max_bytes(text: &str) -> Result<u64, &'static str> {
     if text == "unlimited" { Ok(0) } else { values::size(text) }
 }
@@ -103,6 +113,6 @@ fn record(info: &TopicInfo) -> Value {
         "max_bytes": info.max_bytes,
         "dedup_window_ms": values::millis(info.dedup_window),
         "index": info.index,
-        "compression": COMPRESSIONS.into_iter().find(|&(_, kind)| kind == info.compression).map(|(name, _)| name),
+        "compression": compression_text(info.compression),
     })
 }

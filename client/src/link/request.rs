@@ -91,7 +91,14 @@ fn nature(call: &Call) -> (Class, bool) {
         Call::Dead(dead) => {
             (Class::Reads, !matches!(dead.action(), DeadAction::List | DeadAction::ListBriefly))
         }
+        Call::Drop(drop) => (Class::Reads, !drop.dry_run),
+        Call::Barrier(barrier) => {
+            (Class::Writes, !matches!(barrier.action, Some(wire::barrier::Action::Show(_))))
+        }
         Call::Stats(_)
+        | Call::Wait(_)
+        | Call::ListBarriers(_)
+        | Call::ListSchedules(_)
         | Call::ListTopics(_)
         | Call::ListGroups(_)
         | Call::ListTokens(_)

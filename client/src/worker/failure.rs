@@ -9,7 +9,10 @@ use crate::Message;
 /// What is to become of a job.
 #[derive(Clone, Debug)]
 pub enum Verdict {
-    Ack(Vec<(String, Message)>),
+    Ack {
+        sends: Vec<(String, Message)>,
+        result: Option<bytes::Bytes>,
+    },
     Nack {
         error: String,
         delay: Option<Duration>,
@@ -26,11 +29,12 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub const ACK: Self = Self::Ack { sends: Vec::new(), result: None };
     pub const RELEASE: Self = Self::Release { delay: Duration::ZERO };
 
-    /// Whether it is an ack that sends nothing, which can share a request with others or ride on a pop.
+    /// Whether it is an ack with no sends and no result, which can share a request with others or ride on a pop.
     pub fn is_plain_ack(&self) -> bool {
-        matches!(self, Self::Ack(sends) if sends.is_empty())
+        matches!(self, Self::Ack { sends, result: None } if sends.is_empty())
     }
 
     pub fn nack(error: impl fmt::Display) -> Self {

@@ -29,7 +29,7 @@ pub enum LeaseState {
     /// holds; if this worker is cut off, another may have the message. So too while the job is
     /// being given back.
     InDoubt,
-    /// The broker has taken the message back, or the job is over.
+    /// The broker has taken the message back, the message was dropped, or the job is over.
     Lost,
 }
 
@@ -51,6 +51,7 @@ pub struct State {
 #[derive(Default)]
 struct Notes {
     sends: Vec<(String, Message)>,
+    result: Option<Bytes>,
     failure: Option<JobError>,
     /// When the handler was told to stop, and what then becomes of the job.
     cancelled: Option<(Instant, Verdict)>,
@@ -121,6 +122,11 @@ impl Job {
         let mut message = message.into();
         self.traceparent().inspect(|parent| trace::pass_on(parent, message.labels_mut()));
         self.state().notes().sends.push((topic.into(), message));
+    }
+
+    /// Keeps a result of up to 64 KiB with this job's ack, for [`Client::wait`](crate::Client::wait). If it is larger, the job is nacked.
+    pub fn set_result(&self, result: impl Into<Bytes>) {
+        self.state().notes().result = Some(result.into());
     }
 
     /// Fails this job whatever its handler returns. That is how one job of a batch fails.
@@ -235,9 +241,10 @@ impl State {
         let notes = self.notes.as_deref_mut();
         match (notes.as_ref().and_then(|notes| notes.failure.as_ref()), result) {
             (Some(failure), _) | (None, Some(Err(failure))) => failure.verdict_on(id),
-            (None, Some(Ok(()))) => {
-                Verdict::Ack(notes.map(|notes| std::mem::take(&mut notes.sends)).unwrap_or_default())
-            }
+            (None, Some(Ok(()))) => notes.map_or(Verdict::ACK, |notes| Verdict::Ack {
+                sends: std::mem::take(&mut notes.sends),
+                result: notes.result.take(),
+            }),
             (None, None) => Verdict::RELEASE,
         }
     }

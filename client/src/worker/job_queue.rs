@@ -75,7 +75,7 @@ impl Acks<'_> {
 impl Drop for Acks<'_> {
     fn drop(&mut self) {
         if !self.jobs.is_empty() {
-            let verdicts = self.jobs.drain(..).map(|job| (job, Verdict::Ack(Vec::new())));
+            let verdicts = self.jobs.drain(..).map(|job| (job, Verdict::ACK));
             self.job_queue.state().verdicts.extend(verdicts);
             self.job_queue.judged.notify_one();
         }

@@ -163,6 +163,28 @@ impl Worker {
         self.run_on(1, move |jobs| handler(jobs[0].clone())).await
     }
 
+    /// As [`run`](Self::run), and what the handler returns is kept as JSON, as the [result](Job::set_result) of its job.
+    pub async fn run_with_results<F, T>(
+        self,
+        handler: impl Fn(Job) -> F + Send + Sync + 'static,
+    ) -> Result<Report, Error>
+    where
+        F: Future<Output = Result<T, JobError>> + Send + 'static,
+        T: serde::Serialize,
+    {
+        self.run(move |job| {
+            let work = handler(job.clone());
+            async move {
+                let result = serde_json::to_vec(&work.await?);
+                job.set_result(
+                    result.map_err(|cause| format!("its result cannot be written as JSON: {cause}"))?,
+                );
+                Ok(())
+            }
+        })
+        .await
+    }
+
     /// As [`run`](Self::run), on up to `size` jobs at a time. It does not wait for a batch to fill.
     ///
     /// The handler's result holds for each job that has not [failed](Job::fail) on its own. A message

@@ -3,7 +3,7 @@
 use futures_util::future::{try_join, try_join_all};
 
 use super::{Job, Report, control::Control, failure::Verdict};
-use crate::{Error, ErrorKind, Settled, patience::persist};
+use crate::{Client, Error, ErrorKind, Settled, patience::persist};
 
 const NO_ROOM_PAUSE: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -41,29 +41,34 @@ impl Control {
     }
 
     async fn settle(&self, job: Job, mut verdict: Verdict) -> Result<(), Error> {
-        let mut settled = persist(async || tell(&job, &verdict).await).await;
-        // The sends of an ack are the handler's, and so is a fault in them.
-        if let (Err(error), Verdict::Ack(_)) = (&settled, &verdict)
+        let mut settled = persist(async || tell(&self.client, &job, &verdict).await).await;
+        // The sends and the result of an ack are the handler's, and so is a fault in them.
+        if let (Err(error), Verdict::Ack { .. }) = (&settled, &verdict)
             && matches!(
                 error.kind(),
-                ErrorKind::Invalid | ErrorKind::Limit | ErrorKind::NotFound | ErrorKind::Forbidden
+                ErrorKind::Invalid
+                    | ErrorKind::Limit
+                    | ErrorKind::NotFound
+                    | ErrorKind::Forbidden
+                    | ErrorKind::Conflict
             )
         {
-            verdict = Verdict::nack(format_args!("its ack's messages cannot be sent: {error}"));
-            settled = persist(async || tell(&job, &verdict).await).await;
+            verdict =
+                Verdict::nack(format_args!("its ack's messages cannot be sent, or its result kept: {error}"));
+            settled = persist(async || tell(&self.client, &job, &verdict).await).await;
         }
         if let Err(error) = &settled
             && error.kind() == ErrorKind::NoRoom
         {
             tracing::warn!(id = %job.id(), "the job runs again later, with no attempt counted: {error}");
             verdict = Verdict::Release { delay: NO_ROOM_PAUSE };
-            settled = persist(async || tell(&job, &verdict).await).await;
+            settled = persist(async || tell(&self.client, &job, &verdict).await).await;
         }
         if let Verdict::Nack { error, .. } | Verdict::Reject { error } = &verdict {
             tracing::warn!(id = %job.id(), attempt = job.attempt(), error = ?error, "a job failed");
         }
         let counter: fn(&mut Report) -> &mut u64 = match (settled?, verdict) {
-            (Settled::Ok, Verdict::Ack(_)) => |report| &mut report.acked,
+            (Settled::Ok, Verdict::Ack { .. }) => |report| &mut report.acked,
             (Settled::Ok, Verdict::Nack { .. }) => |report| &mut report.nacked,
             (Settled::Ok, Verdict::Reject { .. }) => |report| &mut report.rejected,
             (Settled::Ok, Verdict::Release { .. } | Verdict::PauseKey(_)) => |report| &mut report.released,
@@ -77,10 +82,12 @@ impl Control {
     }
 }
 
-async fn tell(job: &Job, verdict: &Verdict) -> Result<Settled, Error> {
+async fn tell(client: &Client, job: &Job, verdict: &Verdict) -> Result<Settled, Error> {
     let lease = job.delivery();
     match verdict {
-        Verdict::Ack(sends) => lease.ack_and_send(sends.iter().cloned()).await,
+        Verdict::Ack { sends, result } => {
+            client.ack_fully(lease.receipt(), sends.clone(), result.clone()).await
+        }
         Verdict::Nack { error, delay: None } => lease.nack(error).await,
         Verdict::Nack { error, delay: Some(delay) } => lease.retry_after(*delay, error).await,
         Verdict::Reject { error } => lease.reject(error).await,

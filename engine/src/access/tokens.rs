@@ -65,12 +65,16 @@ impl Tokens {
         self.iter().filter(|token| token.unconfirmed)
     }
 
-    /// Refuses a token that is revoked. One that is unconfirmed is told to try again, so its workers wait.
-    pub fn check(&self, token: &TokenInfo) -> Result<(), Refusal> {
+    /// Refuses a token that is revoked, or whose secret is outdated. One that is unconfirmed is told to try again, so its workers wait.
+    pub fn check(&self, token: &TokenInfo, now_ms: u64) -> Result<(), Refusal> {
         match self.named(&token.name).filter(|known| known.serial == token.serial) {
             None if !Bug::ServesARevokedToken.is_planted() => {
                 Err(Refusal::new(Code::Unauthenticated, "this token has been revoked"))
             }
+            Some(_) if self.works_until_ms(token) <= now_ms => Err(Refusal::new(
+                Code::Unauthenticated,
+                "this token has been given a new secret, and the old one has run out",
+            )),
             Some(known) if known.unconfirmed => Err(Refusal::new(
                 Code::Unavailable,
                 "the broker was restored from a copy, and this token waits until an admin runs `popq token confirm`",
@@ -79,8 +83,13 @@ impl Tokens {
         }
     }
 
-    pub fn has(&self, token: &TokenInfo) -> bool {
-        self.named(&token.name).is_some_and(|known| known.serial == token.serial)
+    /// Says when the secret stops working that the token had as of `token`. That is 0 if it is revoked.
+    pub fn works_until_ms(&self, token: &TokenInfo) -> u64 {
+        match self.named(&token.name).filter(|known| known.serial == token.serial) {
+            Some(known) if known.rotated_at_ms == token.rotated_at_ms => u64::MAX,
+            Some(known) if known.old_rotated_at_ms == token.rotated_at_ms => known.old_until_ms,
+            _ => 0,
+        }
     }
 
     /// Whether one is a clone of the other.

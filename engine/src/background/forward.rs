@@ -8,7 +8,7 @@ use popq_protocol::{
     wire::{Code, Refusal},
 };
 
-use super::report::{UNREADABLE, report_done, report_stuck};
+use super::report::{report_done, report_refused, report_stuck};
 use crate::{
     command::{Send, origin},
     group::Group,
@@ -44,12 +44,7 @@ pub fn forward(topics: &mut Topics, tx: &mut Transaction) {
         Ok(Some(next)) => tx.deadlines.no_later_than(Task::Forward, id, next),
         Ok(None) => report_done(topics, tx, owner, Task::Forward),
         Err((target, refusal)) => {
-            let reason = match refusal.code() {
-                Code::NotFound => format!("there is no topic {target:?}"),
-                Code::NoRoom => format!("topic {target:?} or the disk has no room"),
-                _ => UNREADABLE.into(),
-            };
-            report_stuck(topics, tx, owner, Task::Forward, &reason, &refusal);
+            report_refused(topics, tx, owner, Task::Forward, &target, &refusal);
             tx.deadlines.postpone(Task::Forward, owner, tx.now, RETRY_EVERY);
         }
     }
@@ -118,7 +113,7 @@ fn read_slice(
         slice.last = Some(id);
         match found {
             Ok(mut message) => {
-                (message.labels.dedup_id, message.labels.ttl_ms) = (None, None);
+                (message.labels.dedup_id, message.labels.ttl_ms, message.labels.barrier) = (None, None, None);
                 let properties = &mut message.labels.properties;
                 properties.entry(origin::ID.into()).or_insert(MessageId::from_wire(id).to_string());
                 properties.entry(origin::SENT_AT_MS.into()).or_insert(letter.sent_at_ms.to_string());

@@ -1,6 +1,7 @@
 //! Work that no command asks for. Each round does one bounded slice of every task that is due.
 
 mod forward;
+pub mod jobs;
 mod report;
 mod revive;
 
@@ -30,10 +31,12 @@ pub fn run(scanner: &ReviveScanner, topics: &mut Topics, tx: &mut Transaction) {
     ready_retries(topics, tx);
     forward::forward(topics, tx);
     enqueue_due(topics, tx);
+    jobs::run_schedules(topics, tx);
     keep_up_keys(topics, tx);
     index_keys(topics, tx);
     trim(topics, tx);
     look_ahead(topics, tx);
+    jobs::tend_barriers(topics, tx);
     expire_rows(topics, tx);
     // The end of the round wakes the next wave of waiters of each group that is noted.
     while let Some(group) = tx.deadlines.take_due(Task::Wake, tx.now) {

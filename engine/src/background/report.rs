@@ -2,13 +2,15 @@
 
 use std::{fmt::Display, time::Duration};
 
+use popq_protocol::wire::{Code, Refusal};
+
 use crate::{
     rows::StoreError,
     topics::Topics,
     transaction::{Owner, Task, Transaction},
 };
 
-pub const UNREADABLE: &str = "the store cannot be read; the log says more";
+const UNREADABLE: &str = "the store cannot be read; the log says more";
 
 /// Gives what a slice of a task gave, unless it failed. Then the task is tried again after `pause`.
 pub fn report<T>(
@@ -42,6 +44,23 @@ pub fn report_stuck(
     if let Some(text) = tx.stuck.set(owner, task, reason) {
         tracing::error!(target: crate::log::TARGET, %cause, "{} is stuck: {text}", name_of(topics, owner));
     }
+}
+
+/// The task could not send to the topic `target`.
+pub fn report_refused(
+    topics: &Topics,
+    tx: &mut Transaction,
+    owner: Owner,
+    task: Task,
+    target: &str,
+    refusal: &Refusal,
+) {
+    let reason = match refusal.code() {
+        Code::NotFound | Code::Limit => format!("there is no topic {target:?}"),
+        Code::NoRoom | Code::Unavailable => format!("topic {target:?} or the disk has no room"),
+        _ => UNREADABLE.into(),
+    };
+    report_stuck(topics, tx, owner, task, &reason, refusal);
 }
 
 pub fn report_done(topics: &Topics, tx: &mut Transaction, owner: Owner, task: Task) {

@@ -2,6 +2,8 @@
 //!
 //! A front end's task parses a call, so checking limits and checksums takes none of the engine's time.
 
+mod jobs;
+mod names;
 mod parse;
 mod send;
 mod settings;

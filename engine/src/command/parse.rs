@@ -1,16 +1,18 @@
 //! Turning a call of the protocol into a command.
 
 use popq_protocol::{
-    DEFAULT_GROUP, Receipt, limits, quoted,
+    Receipt, limits, quoted,
     wire::{self, Code, Refusal, decide, request::Call, settlement},
 };
 
 use super::{
+    jobs,
+    names::{group_name, group_or_default, topic_name},
     send::{SendLimits, due},
     settings::{GroupPatch, TopicPatch},
     types::{
-        Action, Chosen, Command, LetterAction, ListKeys, ListTopics, Permit, Pop, PutGroup, PutMode,
-        PutTopic, ResolveHeld, Settle, Stats,
+        Action, Chosen, Command, LetterAction, ListKeys, ListTopics, Named, Permit, Pop, PutGroup, PutMode,
+        PutTopic, ResolveHeld, Settle, Sift, Stats,
     },
 };
 use crate::{
@@ -19,7 +21,6 @@ use crate::{
     queues::Position,
     rows::QueueId,
     topic::Decision,
-    topics::GroupName,
 };
 
 impl Command {
@@ -29,7 +30,10 @@ impl Command {
         Ok(Self(match call {
             Call::Send(send) => {
                 SendLimits::check_count([&send].into_iter())?;
-                Action::Send(sends.parse(send)?)
+                let send = sends.parse(send)?;
+                // Only the sends of an ack can mean a barrier without naming it.
+                send.batch.barriers().into_iter().try_for_each(|barrier| limits::name("barrier", barrier))?;
+                Action::Send(send)
             }
             Call::Pop(call) => Action::Pop(pop(call)?),
             Call::Settle(call) => Action::Settle(settle(call, sends)?),
@@ -62,6 +66,16 @@ impl Command {
                 limits::one_to("the number of keys on one page", max.into(), limits::MAX_BATCH as u64)?;
                 Action::ListKeys(group_name(topic, group)?, ListKeys { from: cursor, max: max as usize })
             }
+            Call::Drop(call) => jobs::drop(*call)?,
+            Call::Wait(call) => jobs::wait(call)?,
+            Call::Barrier(call) => jobs::barrier(call)?,
+            Call::ListBarriers(wire::ListBarriers { topic, after }) => {
+                Action::ListBarriers(Named { topic: topic_name(topic)?, name: after })
+            }
+            Call::Schedule(call) => jobs::schedule(*call, max_body_bytes, wall_ms)?,
+            Call::ListSchedules(wire::ListSchedules { topic, after }) => {
+                Action::ListSchedules { topic: topic.map(topic_name).transpose()?, after }
+            }
             Call::PutTopic(call) => Action::PutTopic(put_topic(*call)?.into()),
             Call::PutGroup(call) => Action::PutGroup(put_group(call)?.into()),
             Call::DeleteTopic(wire::DeleteTopic { topic }) => Action::DeleteTopic(topic_name(topic)?),
@@ -90,6 +104,9 @@ impl Command {
             Call::ListTokens(_) => Action::ListTokens,
             Call::ConfirmTokens(_) => Action::ConfirmTokens,
             Call::RevokeToken(wire::RevokeToken { name }) => Action::RevokeToken(token_name(name)?),
+            Call::RotateToken(wire::RotateToken { name, overlap_ms }) => {
+                Action::RotateToken(token_name(name)?, limits::delay("the overlap", overlap_ms)?)
+            }
             Call::SignOut(_) => Action::SignOut,
             call => return Self::permit(&call),
         }))
@@ -115,7 +132,10 @@ impl Command {
     /// Gives the command that checks whether a caller may make a call which is served outside the engine.
     pub fn permit(call: &Call) -> Result<Self, Refusal> {
         Ok(Self(Action::Permit(match call {
-            Call::Find(find) => Permit::Read(topic_name(find.topic.clone())?),
+            Call::Find(find) => match sift(find)? {
+                Some(sift) => Permit::ReadStates(sift),
+                None => Permit::Read(topic_name(find.topic.clone())?),
+            },
             Call::Cluster(wire::Cluster { action: Some(wire::cluster::Action::Add(_)) }) => {
                 Permit::FirstToken
             }
@@ -123,6 +143,15 @@ impl Command {
             Call::SignIn(_) => Permit::AnyToken,
             _ => return Err(invalid("that call has no place here")),
         })))
+    }
+
+    /// If this is the permit of a search that asks for states, gives the command that sifts a page of it.
+    /// Otherwise it gives the page back.
+    pub fn sift(&self, found: wire::Found) -> Result<Self, wire::Found> {
+        match &self.0 {
+            Action::Permit(Permit::ReadStates(sift)) => Ok(Self(Action::Sift(sift.clone(), found))),
+            _ => Err(found),
+        }
     }
 
     /// Settles go before all other commands, so that no lease is revived while its renewal is queued.
@@ -155,17 +184,19 @@ fn unsupported(message: &str) -> Refusal {
     Refusal::new(Code::Unsupported, message)
 }
 
-fn topic_name(name: String) -> Result<String, Refusal> {
-    limits::name("topic", &name).map(|()| name)
-}
-
-fn group_name(topic: String, group: String) -> Result<GroupName, Refusal> {
-    let topic = topic_name(topic)?;
-    limits::name("group", &group).map(|()| GroupName { topic, group })
-}
-
-fn group_or_default(topic: String, group: Option<String>) -> Result<GroupName, Refusal> {
-    group_name(topic, group.unwrap_or_else(|| DEFAULT_GROUP.into()))
+/// Gives what a search asks of a group, if it does.
+fn sift(find: &wire::Find) -> Result<Option<Box<Sift>>, Refusal> {
+    if find.states.is_empty() && find.group.is_none() {
+        return Ok(None);
+    }
+    let states = find
+        .states
+        .iter()
+        .map(|&state| state.try_into())
+        .collect::<Result<std::collections::BTreeSet<_>, _>>();
+    let states =
+        states.map_err(|_| unsupported("this broker does not know that state"))?.into_iter().collect();
+    Ok(Some(Box::new(Sift { group: group_or_default(find.topic.clone(), find.group.clone())?, states })))
 }
 
 fn position(position: wire::Position) -> Position {
@@ -210,16 +241,17 @@ fn settlement(
     use settlement::Action::{Ack, Extend, Nack, Reject, Release};
     let (delay, kept) =
         (|ms| limits::delay("the delay", ms), |error: &str| limits::kept_error(error).to_owned());
-    let mut sends = Vec::new();
+    let (mut sends, mut result) = (Vec::new(), None);
     let settlement = match action
         .ok_or_else(|| unsupported("this broker does not know that way to settle"))?
     {
-        Ack(ack) if ack.sends.is_empty() => Settlement::End(LeaseOutcome::Acked),
+        Ack(ack) if ack.sends.is_empty() && ack.result.is_none() => Settlement::End(LeaseOutcome::Acked),
         Ack(ack) if receipts.len() == Receipt::BYTES => {
             sends = ack.sends.into_iter().map(|send| send_limits.parse(send)).collect::<Result<_, _>>()?;
+            result = ack.result.map(|result| limits::result(&result).map(|()| result)).transpose()?;
             Settlement::End(LeaseOutcome::AckedWithSends)
         }
-        Ack(_) => return Err(invalid("an ack that carries sends has exactly one receipt")),
+        Ack(_) => return Err(invalid("an ack that carries sends or a result has exactly one receipt")),
         Release(release) => Settlement::End(LeaseOutcome::Released {
             delay: delay(release.delay_ms)?,
             pause_key: limits::delay("the pause", release.pause_key_ms)?,
@@ -236,7 +268,7 @@ fn settlement(
     if let bytes @ 1.. = receipts.len() % Receipt::BYTES {
         return Err(invalid(format!("malformed receipt: it has {bytes} bytes, not {}", Receipt::BYTES)));
     }
-    Ok(Settle { receipts, settlement, sends })
+    Ok(Settle { receipts, settlement, sends, result })
 }
 
 fn decide(wire::Decide { ids, of_key, action }: wire::Decide, latest_now_ms: u64) -> Result<Action, Refusal> {
@@ -245,6 +277,9 @@ fn decide(wire::Decide { ids, of_key, action }: wire::Decide, latest_now_ms: u64
         decide::Action::Commit(_) => Decision::Commit,
         decide::Action::Reschedule(when) => {
             limits::due(&when, latest_now_ms)?;
+            if let Some(wire::due::When::Debounce(_)) = when.when {
+                return Err(invalid("only a send can debounce"));
+            }
             Decision::Reschedule(due(when))
         }
     };
@@ -295,7 +330,13 @@ fn put_mode(mode: wire::PutMode) -> PutMode {
 fn put_topic(put: wire::PutTopic) -> Result<PutTopic, Refusal> {
     let (mode, topic) = (put_mode(put.mode()), topic_name(put.topic)?);
     let default_group = put.default_group.map(|wanted| GroupPatch::parse(&topic, wanted)).transpose()?;
-    Ok(PutTopic { topic, mode, patch: TopicPatch::parse(put.settings.unwrap_or_default())?, default_group })
+    Ok(PutTopic {
+        topic,
+        mode,
+        patch: TopicPatch::parse(put.settings.unwrap_or_default())?,
+        default_group,
+        dry_run: put.dry_run,
+    })
 }
 
 fn put_group(put: wire::PutGroup) -> Result<PutGroup, Refusal> {
@@ -309,7 +350,13 @@ fn put_group(put: wire::PutGroup) -> Result<PutGroup, Refusal> {
     }
     let group = group_name(put.topic, put.group)?;
     let patch = GroupPatch::parse(&group.topic, put.settings.unwrap_or_default())?;
-    Ok(PutGroup { group, mode, patch, from: put.from.map_or(Position::AtMs(0), position) })
+    Ok(PutGroup {
+        group,
+        mode,
+        patch,
+        from: put.from.map_or(Position::AtMs(0), position),
+        dry_run: put.dry_run,
+    })
 }
 
 fn token_name(name: String) -> Result<String, Refusal> {

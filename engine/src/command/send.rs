@@ -65,9 +65,15 @@ impl SendLimits {
 }
 
 fn envelope(message: wire::Message) -> Envelope {
-    let wire::Message { key, tag, properties, priority, ttl_ms, dedup_id, due: when, hold, .. } = message;
+    let wire::Message { key, tag, properties, priority, ttl_ms, dedup_id, due: when, hold, barrier, .. } =
+        message;
     let timing = Timing { due: when.map(due), is_held: hold };
-    Envelope { labels: Labels { key, tag, properties, ttl_ms, dedup_id }, priority: priority as u8, timing }
+    Envelope {
+        labels: Labels { key, tag, properties, ttl_ms, dedup_id, barrier: None },
+        priority: priority as u8,
+        timing,
+        barrier,
+    }
 }
 
 /// Converts a due time that has passed [`limits::due`].
@@ -76,6 +82,7 @@ pub fn due(due: wire::Due) -> Due {
         Some(When::DelayMs(ms)) => Due::After(ms),
         Some(When::AtMs(ms)) => Due::At(ms),
         Some(When::InLineMs(ms)) => Due::InLineAfter(ms),
+        Some(When::Debounce(wire::Debounce { delay_ms, max_ms })) => Due::Debounced { delay_ms, max_ms },
         None => Due::After(0),
     }
 }

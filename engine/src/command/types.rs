@@ -1,13 +1,17 @@
 //! What the engine can be asked to do.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use popq_protocol::{Receipt, wire::Rights};
+use popq_protocol::{
+    Receipt,
+    wire::{self, Rights},
+};
 
 use super::settings::{GroupPatch, TopicPatch};
 use crate::{
     access::Caller,
+    filter::Filter,
     group::{LetterQuery, PopTerms, Settlement},
     queues::Position,
     rows::RequestId,
@@ -21,7 +25,7 @@ pub struct Request {
     pub command: Command,
     /// Without an id, a repeat of the request takes effect again.
     pub id: Option<RequestId>,
-    /// Whom to wake, if the command is a pop that may wait.
+    /// Whom to wake, if the command may wait.
     pub waiter: Option<WaiterId>,
     pub caller: Caller,
 }
@@ -45,6 +49,18 @@ pub enum Action {
     /// Pauses a key for a time, which may be zero, or until it is resumed.
     PauseKey(GroupName, String, Option<Duration>),
     ListKeys(GroupName, ListKeys),
+    Drop(Box<DropMessages>),
+    Wait(Wait),
+    Barrier(Named, BarrierAction),
+    /// Lists a topic's barriers whose names come after the one given.
+    ListBarriers(Named),
+    Schedule(Named, ScheduleAction),
+    ListSchedules {
+        topic: Option<String>,
+        after: String,
+    },
+    /// Keeps those of the messages that a search has found which are in the states that it asks for.
+    Sift(Box<Sift>, wire::Found),
     PutTopic(Box<PutTopic>),
     PutGroup(Box<PutGroup>),
     DeleteTopic(String),
@@ -58,6 +74,8 @@ pub enum Action {
     ListTokens,
     ConfirmTokens,
     RevokeToken(String),
+    /// Gives a token a new secret. Its present one works for this much longer.
+    RotateToken(String, Duration),
     SignOut,
     Permit(Permit),
 }
@@ -71,6 +89,58 @@ pub enum Permit {
     FirstToken,
     /// The right to read the messages of a topic, which must exist.
     Read(String),
+    /// The same for a search that asks where messages are for a group, which must exist too.
+    ReadStates(Box<Sift>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Sift {
+    pub group: GroupName,
+    /// If no state is listed, any will do.
+    pub states: Vec<wire::State>,
+}
+
+/// A barrier or schedule as a client names it.
+#[derive(Clone, Debug)]
+pub struct Named {
+    pub topic: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct DropMessages {
+    pub group: GroupName,
+    /// If no id is listed, any will do.
+    pub ids: Vec<u64>,
+    pub key: Option<String>,
+    pub properties: BTreeMap<String, String>,
+    pub filter: Option<Arc<Filter>>,
+    pub newly_unmatched: bool,
+    pub dry_run: bool,
+    pub cursor: Option<wire::DropCursor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub ids: Vec<u64>,
+    pub group: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum BarrierAction {
+    Create { group: String, then: String },
+    Close,
+    Show,
+    Delete,
+}
+
+#[derive(Clone, Debug)]
+pub enum ScheduleAction {
+    Set { settings: Box<wire::ScheduleSettings>, dry_run: bool },
+    SetPaused(bool),
+    Run,
+    Delete,
+    NextRuns { after_ms: Option<u64>, count: usize },
 }
 
 #[derive(Clone, Debug)]
@@ -95,8 +165,9 @@ pub struct Pop {
 pub struct Settle {
     pub(super) receipts: Bytes,
     pub settlement: Settlement,
-    /// These are sent if, and only if, the ack ends the lease.
+    /// These are sent, and the result is kept, if and only if the ack ends the lease.
     pub sends: Vec<Send>,
+    pub result: Option<Bytes>,
 }
 
 impl Settle {
@@ -149,6 +220,7 @@ pub struct PutTopic {
     pub patch: TopicPatch,
     /// The topic's group `default` is declared with these settings, in the same commit.
     pub default_group: Option<GroupPatch>,
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -158,6 +230,7 @@ pub struct PutGroup {
     pub patch: GroupPatch,
     /// Where the group starts, if it is new.
     pub from: Position,
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -21,10 +21,20 @@ pub struct Filter {
     text_bytes: usize,
 }
 
+impl std::fmt::Debug for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Filter").field("tags", &self.tags).finish_non_exhaustive()
+    }
+}
+
 impl Filter {
     /// Gives `None` if the filter lets everything through.
     pub fn of(group: &GroupSettings) -> Result<Option<Self>, Refusal> {
-        let (tags, text) = (group.tags.clone(), &group.filter);
+        Self::new(group.tags.clone(), &group.filter)
+    }
+
+    /// As [`of`](Self::of), for tags and an expression that are no group's.
+    pub fn new(tags: Vec<String>, text: &str) -> Result<Option<Self>, Refusal> {
         limits::at_most("the filter's size in bytes", text.len(), limits::MAX_FILTER_BYTES)?;
         let tag_bytes = tags.iter().map(|tag| tag.len() + 1).sum();
         limits::at_most("the tags' size in bytes", tag_bytes, limits::MAX_FILTER_BYTES)?;

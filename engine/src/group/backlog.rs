@@ -19,6 +19,7 @@ use crate::{
         GroupId, OffsetRange, PartitionId, QueueId, RowQueue, Rows, StoreError,
         chunks::Chunk,
         meta::{CursorRow, GroupCounts},
+        parked::{PAGE_OFFSETS, Page},
         settings::GroupSettings,
         waiting::{self, Parked, Redrive, TtlDeadline, Wait, WaitReason},
     },
@@ -49,13 +50,15 @@ pub struct Front {
     pub interrupted_at: u64,
     /// Whether the group has never examined these messages.
     pub is_new: bool,
+    /// If all of these messages are dropped, this is the page that says so. Otherwise none of them is.
+    pub drop_marks: Option<Page>,
 }
 
 impl Front {
     /// The first message of a key's line, which this chunk has.
     pub fn of_parked(Parked { place, sequence, redriven_at_ms }: Parked, chunk: Arc<Chunk>) -> Self {
         let redrive = redriven_at_ms.map(|at_ms| Redrive { place, sequence, at_ms });
-        Self { range: place, chunk, redrive, interrupted_at: u64::MAX, is_new: false }
+        Self { range: place, chunk, redrive, interrupted_at: u64::MAX, is_new: false, drop_marks: None }
     }
 
     /// Within a priority, messages are popped in the order of their sequences.
@@ -114,14 +117,23 @@ impl Backlog {
         if let Some(range) = self.cursors.first(&tx.rows, partition, queues.offsets(partition).end)? {
             let chunk = queues.chunk_for(tx, self.group, range)?;
             if chunk.entry(range.offset).sequence < interrupted_at {
-                let range = range.first((range.end().min(chunk.id.end) - range.offset) as u32);
-                let is_new = range.offset >= self.cursors.offset(partition);
-                return Ok(Some(Front { range, chunk, redrive: None, interrupted_at, is_new }));
+                let mut range = range.first((range.end().min(chunk.id.end) - range.offset) as u32);
+                let (is_new, mut drop_marks) = (range.offset >= self.cursors.offset(partition), None);
+                if is_new && self.cursors.dropped(partition) > 0 {
+                    let marks = self.cursors.drop_marks(&tx.rows, partition, range.offset)?;
+                    let on_page =
+                        range.offset..range.end().min((range.offset + 1).next_multiple_of(PAGE_OFFSETS));
+                    let is_dropped = marks.has(range.offset);
+                    range.count =
+                        on_page.take_while(|&offset| marks.has(offset) == is_dropped).count() as u32;
+                    drop_marks = is_dropped.then_some(marks);
+                }
+                return Ok(Some(Front { range, chunk, redrive: None, interrupted_at, is_new, drop_marks }));
             }
         }
         let Some(Redrive { place: range, .. }) = redrive else { return Ok(None) };
         let chunk = queues.chunk_for(tx, self.group, range)?;
-        Ok(Some(Front { range, chunk, redrive, interrupted_at: u64::MAX, is_new: false }))
+        Ok(Some(Front { range, chunk, redrive, interrupted_at: u64::MAX, is_new: false, drop_marks: None }))
     }
 
     /// Makes messages that the group has examined ready again, in their old places.
@@ -163,7 +175,7 @@ impl Backlog {
     }
 
     /// Removes a message ahead of its turn, if it is returned, retrying, parked or redriven, and `is_wanted` as
-    /// it is there. Says whether it was. `sequence` finds it among the parked and the redriven.
+    /// it is there. Says whether it was. `sequence` finds it among the parked, unless it was redriven.
     pub fn take_waiting(
         &mut self,
         tx: &mut Transaction,
@@ -191,16 +203,17 @@ impl Backlog {
                 let retry = self.retries.get(rows, place, wait)?.filter(|retry| is_wanted(&retry.place));
                 retry.inspect(|retry| self.retries.remove(rows, retry)).map(|retry| retry.place)
             }
-            Some((WaitReason::Parked, _)) => {
+            Some((WaitReason::Parked, wait)) => {
+                let sequence = wait.sequence.unwrap_or(sequence);
                 let single = self.keys.report().single(rows, name, place.priority, sequence)?;
                 let Some(single) = single.filter(|single| is_wanted(&single.place)) else { return Ok(false) };
                 self.keys.withdraw(tx, key, single, true)?;
                 self.cursors.clear_wait(&mut tx.rows, place);
                 return Ok(true);
             }
-            Some((WaitReason::Redriven, _)) => {
-                let redrive = rows.get(&waiting::redrive(self.group, place.partition(), sequence))?;
-                let redrive = redrive.filter(|redrive| is_wanted(&redrive.place));
+            Some((WaitReason::Redriven, wait)) => {
+                let redrive =
+                    self.cursors.redriven_at(rows, place, wait)?.filter(|redrive| is_wanted(&redrive.place));
                 redrive
                     .inspect(|&redrive| self.cursors.take_redriven(rows, redrive))
                     .map(|redrive| redrive.place)

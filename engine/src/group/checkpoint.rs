@@ -104,6 +104,12 @@ impl Checkpoint {
         self.position(index).is_some()
     }
 
+    /// Gives the place of a lease that is held.
+    pub fn place(&self, index: u16) -> Option<OffsetRange> {
+        let lease = &self.entries[self.position(index)?];
+        Some(lease.range.after((index - lease.index).into()).first(1))
+    }
+
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
         self.entries.iter()
     }

@@ -13,8 +13,9 @@ use std::{
 use super::look_ahead::LookAhead;
 use crate::queues::CursorTarget;
 use crate::rows::{
-    GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError, gaps,
+    GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError, dead, gaps,
     meta::{self, CursorRow, PastSeek},
+    parked::Page,
     waiting::{self, Redrive, UncountedSeek, Wait, WaitReason},
 };
 
@@ -54,6 +55,8 @@ pub struct SeekPlan {
     pub in_gaps: u64,
     /// How many of the `passed` offsets lie in gaps.
     pub passed_in_gaps: u64,
+    /// How many of them are dropped.
+    pub passed_dropped: u64,
 }
 
 impl Cursor {
@@ -121,7 +124,7 @@ impl Cursors {
     /// How many messages a pop could examine in a partition that ends at `end`.
     pub fn ready(&self, partition: PartitionId, end: u64) -> u64 {
         let ready = |Cursor { row, .. }: &Cursor| {
-            (end - row.offset).saturating_sub(row.in_gaps) + row.returned + row.redriven
+            (end - row.offset).saturating_sub(row.in_gaps + row.dropped) + row.returned + row.redriven
         };
         self.by_partition.get(&partition).map_or(end, ready)
     }
@@ -136,6 +139,10 @@ impl Cursors {
             let in_gaps = if has_more_gaps { in_gaps.saturating_sub(next.start - from) } else { 0 };
             let row = &mut self.edit(partition).row;
             (row.offset, row.in_gaps) = (next.start, in_gaps);
+        }
+        // Nor is a dropped message counted that was passed over as damaged.
+        if next.start >= end && self.dropped(partition) > 0 {
+            self.edit(partition).row.dropped = 0;
         }
         if let Some(cursor) = self.by_partition.get_mut(&partition) {
             cursor.redriven.first(rows)?;
@@ -255,6 +262,64 @@ impl Cursors {
     }
 }
 
+/// A message that is dropped before the group has examined it is marked on a page, until the cursor has passed it.
+impl Cursors {
+    /// How many messages ahead of the cursor are dropped.
+    pub fn dropped(&self, partition: PartitionId) -> u64 {
+        self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.dropped)
+    }
+
+    /// Gives the page of marks that has this offset. Those before the cursor say nothing.
+    pub fn drop_marks(&self, rows: &Rows, partition: PartitionId, offset: u64) -> Result<Page, StoreError> {
+        let stored = (self.dropped(partition) > 0)
+            .then(|| rows.get(&dead::dropped_ahead(self.group, partition, offset)));
+        Ok(stored.transpose()?.flatten().unwrap_or_default())
+    }
+
+    /// Marks offsets that are all on the page `marks`, and are not marked yet.
+    pub fn mark_dropped(
+        &mut self,
+        rows: &mut Rows,
+        partition: PartitionId,
+        mut marks: Page,
+        offsets: &[u64],
+    ) {
+        let Some(&first) = offsets.first() else { return };
+        offsets.iter().for_each(|&offset| _ = marks.set(offset, true));
+        rows.put(dead::dropped_ahead(self.group, partition, first), &marks);
+        self.edit(partition).row.dropped += offsets.len() as u64;
+    }
+
+    /// Moves the cursor past its first messages, which are all marked on the page `marks`.
+    pub fn pass_dropped(&mut self, rows: &mut Rows, range: OffsetRange, mut marks: Page) {
+        let key = dead::dropped_ahead(self.group, range.partition(), range.offset);
+        range.offsets().for_each(|offset| _ = marks.set(offset, false));
+        if marks.is_empty() {
+            rows.delete(key)
+        } else {
+            rows.put(key, &marks)
+        }
+        let row = &mut self.edit(range.partition()).row;
+        (row.offset, row.dropped) = (range.end(), row.dropped.saturating_sub(range.count.into()));
+    }
+
+    fn count_dropped(
+        &self,
+        rows: &Rows,
+        partition: PartitionId,
+        offsets: Range<u64>,
+    ) -> Result<u64, StoreError> {
+        let mut count = 0;
+        if self.dropped(partition) > 0 && !offsets.is_empty() {
+            rows.for_each(dead::dropped_ahead_in(self.group, partition, offsets.clone()), |key, marks| {
+                count += marks.within(&key, offsets.clone()).count() as u64;
+                Ok(())
+            })?;
+        }
+        Ok(count)
+    }
+}
+
 /// Redriven messages.
 impl Cursors {
     pub fn redrive(&mut self, rows: &mut Rows, redrive: Redrive) {
@@ -262,7 +327,29 @@ impl Cursors {
         let (key, cursor) = (waiting::redrive(self.group, partition, redrive.sequence), self.edit(partition));
         cursor.redriven.push(rows, key, redrive);
         cursor.row.redriven += 1;
-        self.set_wait(rows, redrive.place, WaitReason::Redriven.into());
+        self.set_wait(
+            rows,
+            redrive.place,
+            Wait { sequence: Some(redrive.sequence), ..WaitReason::Redriven.into() },
+        );
+    }
+
+    /// Gives the row of the redriven message at `place`. Format 1 did not note its sequence, so then all are searched.
+    pub fn redriven_at(
+        &self,
+        rows: &Rows,
+        place: OffsetRange,
+        wait: Wait,
+    ) -> Result<Option<Redrive>, StoreError> {
+        if let Some(sequence) = wait.sequence {
+            return rows.get(&waiting::redrive(self.group, place.partition(), sequence));
+        }
+        let mut found = None;
+        rows.for_each(waiting::redrives(self.group, place.partition()), |_, redrive| {
+            found = found.or(Some(redrive).filter(|redrive| redrive.place.offset == place.offset));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     pub fn first_redriven(&self, rows: &Rows, partition: PartitionId) -> Result<Option<Redrive>, StoreError> {
@@ -407,7 +494,17 @@ impl Cursors {
         let passed = [self.offset(partition).min(to)..to, straddling.map_or(to, |range| range.offset)..to];
         let in_gaps_before = self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.in_gaps);
         let passed_in_gaps = in_gaps_before.saturating_sub(in_gaps);
-        Ok(SeekPlan { partition, unfinished, partition_start, to, passed, in_gaps, passed_in_gaps })
+        let passed_dropped = self.count_dropped(rows, partition, passed[0].clone())?;
+        Ok(SeekPlan {
+            partition,
+            unfinished,
+            partition_start,
+            to,
+            passed,
+            in_gaps,
+            passed_in_gaps,
+            passed_dropped,
+        })
     }
 
     /// Deletes the rows of the returned and waiting messages from the new offset on. There may be
@@ -422,6 +519,9 @@ impl Cursors {
         if has_rows {
             rows.delete_range(waiting::returned_in(self.group, partition, to..u64::MAX));
             rows.delete_range(waiting::waits_in(self.group, partition, to..u64::MAX));
+        }
+        if self.dropped(partition) > 0 {
+            rows.delete_range(dead::dropped_ahead_in(self.group, partition, 0..u64::MAX));
         }
         self.move_to(partition, unfinished, CursorTarget { offset: to, in_gaps });
         if has_rows && unfinished < to {

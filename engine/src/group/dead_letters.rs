@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, ops::Range, time::Duration};
 
+use popq_protocol::wire::Ending;
+
 use crate::{
     queues::Queues,
     rows::{
@@ -13,7 +15,7 @@ use crate::{
         settings::Compression,
     },
     time::Tick,
-    transaction::{Task, Transaction},
+    transaction::{Event, Task, Transaction},
 };
 
 /// Letters that forwarding has left behind are tried again this often.
@@ -128,6 +130,7 @@ impl DeadLetters {
         };
         tx.rows.put(dead::letter(self.group, origin.id), &letter);
         tx.rows.put(dead::letter_at(self.group, place), &());
+        tx.endings.note(self.group, origin.id, labels.barrier, Event::Ended(Ending::Dead));
         self.forwarding.from = self.forwarding.from.min(origin.id);
         self.wake_forwarding(tx);
         Ok(())

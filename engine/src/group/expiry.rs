@@ -11,7 +11,7 @@ use crate::rows::{OffsetRange, PartitionId, StoreError, dead::SkipReason, waitin
 const WAITS_PER_LOOK: usize = 256;
 
 impl Selector<'_> {
-    /// Passes over the first ready messages of each partition with no pop, as far as they are past their ttl or
+    /// Passes over the first ready messages of each partition with no pop, as far as they are dropped, past their ttl or
     /// the group's `max_age`, or with `unmatched_too` fail its filter. Says how many it looked at.
     pub fn pass_over_fronts(&mut self, unmatched_too: bool) -> Result<u32, StoreError> {
         let (mut selected, now_ms) = (Selected::up_to(u32::MAX), self.tx.now.wall_ms);
@@ -20,6 +20,10 @@ impl Selector<'_> {
             while !self.has_spent(&selected)
                 && let Some(mut front) = self.front(partition)?
             {
+                if let Some(marks) = front.drop_marks.take() {
+                    self.pass_dropped(&front, marks, &mut selected);
+                    continue;
+                }
                 let is_unwanted = |&offset: &u64| {
                     let ready_at_ms = front.ready_at_ms(offset);
                     let message = front.chunk.delivery_labels(offset).and_then(|labels| {

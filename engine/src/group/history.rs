@@ -2,6 +2,8 @@
 
 use std::{ops::Range, time::Duration};
 
+use popq_protocol::wire::Ending;
+
 use super::{config::GroupConfig, outcome::LeaseOutcome};
 use crate::{
     queues::Queues,
@@ -12,7 +14,7 @@ use crate::{
         expiring,
         meta::GroupCounts,
     },
-    transaction::Transaction,
+    transaction::{Event, Transaction},
 };
 
 pub struct History {
@@ -23,6 +25,7 @@ pub struct History {
     revived: u64,
     skipped: u64,
     expired: u64,
+    dropped: u64,
     damaged: u64,
     /// The first checkpoint after the last seek, or 0 if the group has never sought.
     seek_fence: CheckpointId,
@@ -34,7 +37,20 @@ impl History {
         let GroupCounts { popped, acked, failed, revived, skipped, expired, damaged, filter_changed, .. } =
             *counts;
         let seek_fence = CheckpointId(counts.seek_fence);
-        Self { group, popped, acked, failed, revived, skipped, expired, damaged, seek_fence, filter_changed }
+        let dropped = counts.dropped;
+        Self {
+            group,
+            popped,
+            acked,
+            failed,
+            revived,
+            skipped,
+            expired,
+            dropped,
+            damaged,
+            seek_fence,
+            filter_changed,
+        }
     }
 
     pub fn fill(&self, counts: &mut GroupCounts) {
@@ -47,6 +63,7 @@ impl History {
             revived,
             skipped,
             expired,
+            dropped: self.dropped,
             damaged,
             seek_fence,
             filter_changed,
@@ -106,6 +123,7 @@ impl History {
         key: Option<&[u8]>,
     ) {
         self.acked += 1;
+        queues.announce(tx, self.group, place, Event::Ended(Ending::Acked));
         queues.drop_copy(tx, self.group, place);
         if let Some(key) = key.filter(|_| config.settings.per_key.marks_keys_done()) {
             tx.put_marker(
@@ -124,8 +142,20 @@ impl History {
         place: OffsetRange,
         reason: SkipReason,
     ) {
-        *if reason == SkipReason::Expired { &mut self.expired } else { &mut self.skipped } += 1;
+        let (count, ending) = match reason {
+            SkipReason::Expired => (&mut self.expired, Ending::Expired),
+            SkipReason::Dropped => (&mut self.dropped, Ending::Dropped),
+            _ => (&mut self.skipped, Ending::Skipped),
+        };
+        *count += 1;
+        queues.announce(tx, self.group, place, Event::Ended(ending));
         queues.drop_copy(tx, self.group, place);
+    }
+
+    /// Finishes a message that is dropped where it is: leased, deferred, or ahead of its cursor.
+    pub fn drop_in_place(&mut self, tx: &mut Transaction, id: u64, barrier: Option<u64>) {
+        self.dropped += 1;
+        tx.endings.note(self.group, id, barrier, Event::Ended(Ending::Dropped));
     }
 
     /// Finishes the messages that a seek passes over. Those before `partition_start` were redriven from copies.
@@ -148,8 +178,8 @@ impl History {
         self.skipped += count;
     }
 
-    /// Of the offsets that a seek has just passed over, this many lie in gaps, and so were no messages.
-    pub fn uncount_gaps(&mut self, count: u64) {
+    /// Of the offsets that a seek has just passed over, this many lie in gaps or were dropped before.
+    pub fn uncount_skipped(&mut self, count: u64) {
         self.skipped = self.skipped.saturating_sub(count);
     }
 
@@ -215,6 +245,6 @@ impl History {
     }
 
     fn has_skips(&self) -> bool {
-        self.skipped + self.expired > 0
+        self.skipped + self.expired + self.dropped > 0
     }
 }

@@ -2,6 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
+use popq_protocol::wire::{Ending, State};
+
 use super::{
     backlog::{Backlog, Front},
     checkpoint::Lease,
@@ -10,6 +13,7 @@ use super::{
     keys::{KeyReport, KeyWait, MessageKey, name_of},
     leases::Leases,
     look_ahead::Eligibility,
+    results::Results,
     waiters::Waiters,
 };
 use crate::{
@@ -37,6 +41,7 @@ pub struct Inspection<'a> {
     pub(super) backlog: &'a Backlog,
     pub(super) leases: &'a Leases,
     pub(super) history: &'a History,
+    pub(super) results: &'a Results,
     pub(super) waiters: &'a Waiters,
     pub(super) bucket: Bucket,
 }
@@ -92,9 +97,10 @@ pub enum Whereabouts {
         due: Tick,
         error: String,
     },
-    /// The message is parked, behind the one with this id if that is known.
+    /// The message is parked behind others of its key. `ahead` is one that is not leased, and comes first.
     Blocked {
-        behind: Option<u64>,
+        key: MessageKey,
+        ahead: Option<OffsetRange>,
     },
     /// The message is parked until its key is resumed, or within its rate.
     Limited(Obstacle),
@@ -104,6 +110,7 @@ pub enum Whereabouts {
     },
     Dead(DeadLetter),
     Removed(RemovedLetter),
+    Dropped,
     Expired,
     Filtered,
     KeyDone,
@@ -114,6 +121,35 @@ pub enum Whereabouts {
     /// Only another group's copy is left, so how this one finished the message is not known.
     Trimmed,
     Acked,
+}
+
+impl Whereabouts {
+    pub fn state(&self) -> State {
+        match self {
+            Self::InFlight { .. } => State::InFlight,
+            Self::Retrying { .. } => State::Retrying,
+            Self::Blocked { .. } | Self::Limited(_) => State::Blocked,
+            Self::Ready { .. } => State::Ready,
+            Self::Dead(_) | Self::Removed(_) => State::Dead,
+            Self::Dropped => State::Dropped,
+            Self::Expired => State::Expired,
+            Self::Filtered | Self::KeyDone | Self::NeverExamined | Self::SoughtOver => State::Skipped,
+            Self::Trimmed | Self::Acked => State::Done,
+        }
+    }
+
+    /// How the message has ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        match self.state() {
+            _ if matches!(self, Self::Trimmed) => Some(Ending::Unknown),
+            State::Dead => Some(Ending::Dead),
+            State::Dropped => Some(Ending::Dropped),
+            State::Expired => Some(Ending::Expired),
+            State::Skipped => Some(Ending::Skipped),
+            State::Done => Some(Ending::Acked),
+            _ => None,
+        }
+    }
 }
 
 /// Why a pop would not take a message that is ready.
@@ -245,11 +281,18 @@ impl Inspection<'_> {
         chunk: &Chunk,
         place: OffsetRange,
     ) -> Result<Whereabouts, StoreError> {
-        if let Some((checkpoint, lease)) = self.leases.at(place) {
+        let (cursors, keys) = (&self.backlog.cursors, self.keys());
+        if place.offset >= cursors.offset(place.partition()) {
+            if cursors.drop_marks(&tx.rows, place.partition(), place.offset)?.has(place.offset) {
+                return Ok(Whereabouts::Dropped);
+            }
+        } else if let Some((checkpoint, lease)) = self.leases.at(place) {
+            if lease.range.is_dropped {
+                return Ok(Whereabouts::Dropped);
+            }
             let client = checkpoint.client().clone();
             return Ok(Whereabouts::InFlight { attempt: lease.range.attempt, until: lease.deadline, client });
         }
-        let (cursors, keys) = (&self.backlog.cursors, self.keys());
         let name = &name_of(chunk.delivery_labels(place.offset)?.key, place);
         let (attempt, is_parked) =
             match (cursors.wait(&tx.rows, place)?, cursors.next_attempt(&tx.rows, place)?) {
@@ -272,7 +315,7 @@ impl Inspection<'_> {
                 (_, attempt) => (attempt.unwrap_or(1), false),
             };
         let of_key = match keys.wait_of(&tx.rows, name, (place, is_parked), tx.now.tick)? {
-            Some(KeyWait::Others(ahead)) => return self.blocked(tx, name, ahead),
+            Some(KeyWait::Others(ahead)) => return Ok(Whereabouts::Blocked { key: name[..].into(), ahead }),
             Some(KeyWait::Pause(until)) => Some(Obstacle::KeyPause(until)),
             Some(KeyWait::Rate(until)) => Some(Obstacle::KeyRate(until)),
             None => None,
@@ -294,16 +337,21 @@ impl Inspection<'_> {
         Ok(Whereabouts::Ready { attempt, obstacle })
     }
 
-    /// `ahead` is a message of the key that is not leased, and comes first.
-    fn blocked(
+    /// Gives the id of the message that a [blocked](Whereabouts::Blocked) one waits for, if that is known.
+    pub fn blocker(
         &self,
         tx: &mut Transaction,
         key: &[u8],
         ahead: Option<OffsetRange>,
-    ) -> Result<Whereabouts, StoreError> {
+    ) -> Result<Option<u64>, StoreError> {
         let leased =
             self.leases.all().find(|lease| lease.key.as_deref() == Some(key)).map(|lease| lease.range);
-        Ok(Whereabouts::Blocked { behind: leased.or(ahead).map(|ahead| self.id_at(tx, ahead)).transpose()? })
+        leased.or(ahead).map(|ahead| self.id_at(tx, ahead)).transpose()
+    }
+
+    /// Gives the result of the ack of the message at `place`, if that had one.
+    pub fn result(&self, tx: &Transaction, place: OffsetRange) -> Result<Option<Bytes>, StoreError> {
+        self.results.get(&tx.rows, place)
     }
 
     fn finished(
@@ -332,6 +380,7 @@ impl Inspection<'_> {
                 (SkipReason::Filtered, _) => Whereabouts::Filtered,
                 (SkipReason::KeyDone, _) => Whereabouts::KeyDone,
                 (SkipReason::Expired, _) => Whereabouts::Expired,
+                (SkipReason::Dropped, _) => Whereabouts::Dropped,
                 (SkipReason::None, Some(_)) => Whereabouts::SoughtOver,
                 (SkipReason::None, None) => Whereabouts::Acked,
             },

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     planted::Bug,
+    receipt::LeaseId,
     rows::{
         CheckpointId, GroupId, OffsetRange, PartitionId, Rows,
         checkpoints::{self, AckRecord, OutcomeCode},
@@ -25,6 +26,8 @@ pub struct Leases {
     /// The least offset that each checkpoint has leased in each partition.
     first_offsets: BTreeSet<(PartitionId, u64, CheckpointId)>,
     count: u64,
+    /// How many of the leases are of messages that are dropped.
+    dropped: u64,
     /// The checkpoints whose rows are out of date.
     unsaved: BTreeSet<CheckpointId>,
 }
@@ -34,17 +37,23 @@ pub enum Settled {
     NotHeld,
     StillHeld,
     Ended(Lease),
+    /// Its message had been dropped, so the lease has ended, and the settlement has no other effect.
+    Dropped(Lease),
 }
 
 /// Reading.
 impl Leases {
     pub fn new(group: GroupId) -> Self {
         let (checkpoints, first_offsets, unsaved) = Default::default();
-        Self { group, checkpoints, first_offsets, count: 0, unsaved }
+        Self { group, checkpoints, first_offsets, count: 0, dropped: 0, unsaved }
     }
 
     pub fn count(&self) -> u64 {
         self.count
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped
     }
 
     pub fn checkpoint(&self, id: CheckpointId) -> Option<&Checkpoint> {
@@ -96,6 +105,29 @@ impl Leases {
             .filter(|(leased, _)| !leased.is_empty())
     }
 
+    /// Gives the lease of each of the offsets that has one, unless its message is dropped.
+    pub fn ids_within(&self, partition: PartitionId, offsets: Range<u64>) -> BTreeMap<u64, LeaseId> {
+        let (earlier, mut found) =
+            ((partition, 0, CheckpointId(0))..(partition, offsets.end, CheckpointId(0)), BTreeMap::new());
+        for &(_, _, checkpoint) in self.first_offsets.range(earlier).rev() {
+            if found.len() as u64 == offsets.end - offsets.start {
+                break;
+            }
+            for lease in self
+                .of_checkpoint(checkpoint)
+                .filter(|of| of.range.partition() == partition && !of.range.is_dropped)
+            {
+                let id = |offset| LeaseId {
+                    checkpoint,
+                    index: lease.index + (offset - lease.range.offset) as u16,
+                };
+                let within = lease.range.offset.max(offsets.start)..lease.range.end().min(offsets.end);
+                found.extend(within.map(|offset| (offset, id(offset))));
+            }
+        }
+        found
+    }
+
     /// Gives those of the places that are not leased, in one pass over the leases.
     pub fn unleased(&self, places: impl Iterator<Item = OffsetRange>) -> BTreeSet<(PartitionId, u64)> {
         let mut places = BTreeSet::from_iter(places.map(|place| (place.partition(), place.offset)));
@@ -122,12 +154,26 @@ impl Leases {
         self.first_offsets
             .extend(checkpoint.first_offsets().map(|(partition, offset)| (partition, offset, id)));
         self.count += u64::from(checkpoint.held());
+        let dropped = checkpoint.leases().filter(|lease| lease.range.is_dropped);
+        self.dropped += dropped.map(|lease| u64::from(lease.range.count)).sum::<u64>();
         self.checkpoints.insert(id, checkpoint);
     }
 
     /// Sees that the lease uses no attempt if it runs out.
     pub fn waive(&mut self, id: CheckpointId, index: u16) {
         if self.checkpoints.get_mut(&id).is_some_and(|of| of.amend(index, |lease| lease.is_waived = true)) {
+            self.unsaved.insert(id);
+        }
+    }
+
+    /// Notes that the message of a lease is dropped, which it was not before.
+    pub fn mark_dropped(&mut self, LeaseId { checkpoint: id, index }: LeaseId) {
+        if self
+            .checkpoints
+            .get_mut(&id)
+            .is_some_and(|of| of.amend(index, |lease| lease.range.is_dropped = true))
+        {
+            self.dropped += 1;
             self.unsaved.insert(id);
         }
     }
@@ -144,14 +190,21 @@ impl Leases {
         let Some(checkpoint) = self.checkpoints.get_mut(&id) else {
             return settlements.map(|_| Settled::NotHeld).collect();
         };
-        let ends_any = settlements
-            .clone()
-            .any(|(index, how)| matches!(how, Settlement::End(_)) && checkpoint.holds(index));
+        let has_dropped = self.dropped > 0 && !Bug::AcksADroppedMessage.is_planted();
+        let is_dropped =
+            |of: &Checkpoint, index| has_dropped && of.place(index).is_some_and(|place| place.is_dropped);
+        let ends_any = settlements.clone().any(|(index, how)| {
+            (matches!(how, Settlement::End(_)) && checkpoint.holds(index)) || is_dropped(checkpoint, index)
+        });
         let stored = || stored_acks(&tx.rows, self.group, id, checkpoint);
         let mut acks = ends_any.then(|| tx.checkpoints.edit_ack_record(id, stored));
         let (now, held_before, mut earliest_extend) = (tx.now.tick, checkpoint.held(), None);
         let if_held = |is_held| if is_held { Settled::StillHeld } else { Settled::NotHeld };
         let settle = |(index, settlement): (u16, &Settlement)| match *settlement {
+            _ if is_dropped(checkpoint, index) => checkpoint.end(index).map_or(Settled::NotHeld, |lease| {
+                acks.iter_mut().for_each(|acks| acks.set(index, OutcomeCode::Unknown));
+                Settled::Dropped(lease)
+            }),
             Settlement::End(ref outcome) => checkpoint.end(index).map_or(Settled::NotHeld, |lease| {
                 acks.iter_mut().for_each(|acks| acks.set(index, outcome.code()));
                 Settled::Ended(lease)
@@ -169,9 +222,11 @@ impl Leases {
             self.unsaved.insert(id);
         }
         for ended in &settled {
-            if let Settled::Ended(Lease { range, .. }) = *ended
-                && let Some(next) = checkpoint.pass_offset(range)
-            {
+            let (Settled::Ended(Lease { range, .. }) | Settled::Dropped(Lease { range, .. })) = *ended else {
+                continue;
+            };
+            self.dropped -= u64::from(range.is_dropped);
+            if let Some(next) = checkpoint.pass_offset(range) {
                 self.first_offsets.remove(&(range.partition(), range.offset, id));
                 self.first_offsets.extend(next.map(|offset| (range.partition(), offset, id)));
             }

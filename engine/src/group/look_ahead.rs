@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use crate::{
     filter::Filter,
     queues::Queues,
-    rows::{PartitionId, StoreError, chunks::Chunk, meta::Tally},
+    rows::{GroupId, PartitionId, StoreError, chunks::Chunk, dead, meta::Tally, parked::PAGE_OFFSETS},
     transaction::Transaction,
 };
 
@@ -79,6 +79,8 @@ impl Eligibility {
 /// What one slice of looking ahead reads, and how many more messages it may look at.
 pub struct Scan<'a> {
     pub queues: &'a Queues,
+    /// This is set if the group may have dropped messages that are to be looked at. Those count for nothing.
+    pub drops_of: Option<GroupId>,
     pub filter: Option<&'a Filter>,
     pub budget: &'a mut usize,
 }
@@ -117,7 +119,7 @@ impl LookAhead {
         *self = Self::restore(Some(Tally { filtered_to: 0, unmatched: 0, ..self.tally }));
     }
 
-    /// Takes a message off the tally, since a pop has examined it.
+    /// Takes a message off the tally, since a pop has examined it, or it is dropped.
     pub fn remove(&mut self, offset: u64, message: Eligibility) {
         self.count(message, |end| offset < end, |count| count.saturating_sub(1));
     }
@@ -248,14 +250,21 @@ impl Scan<'_> {
             let Some((first, chunk)) = self.queues.first_readable(tx, partition, offset..end)? else {
                 return Ok(end);
             };
-            for offset in first..chunk.id.end.min(end) {
+            let until = chunk.id.end.min(end).min((first + 1).next_multiple_of(PAGE_OFFSETS));
+            let marks = self.drops_of.map(|group| tx.rows.get(&dead::dropped_ahead(group, partition, first)));
+            let marks = marks.transpose()?.flatten().unwrap_or_default();
+            for offset in first..until {
+                if marks.has(offset) {
+                    *self.budget = self.budget.saturating_sub(1);
+                    continue;
+                }
                 let message = Eligibility::of_new(&chunk, offset, self.filter)?;
                 if *self.budget == 0 || !visit(offset, message) {
                     return Ok(offset);
                 }
                 *self.budget = self.budget.saturating_sub(1 + message.effort);
             }
-            offset = chunk.id.end.min(end);
+            offset = until;
         }
         Ok(offset)
     }

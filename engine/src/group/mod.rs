@@ -1,13 +1,14 @@
 //! A consumer group. Each of its unfinished messages is either in its backlog or among its leases.
 //!
 //! The group's methods move messages between its parts. No part knows the group. Those methods are here, and in
-//! `popping`, `settling`, `operating`, `slices` and `needs`.
+//! `popping`, `settling`, `operating`, `dropping`, `slices` and `needs`.
 
 mod backlog;
 mod checkpoint;
 mod config;
 mod cursors;
 mod dead_letters;
+mod dropping;
 mod expiry;
 mod history;
 mod inspection;
@@ -19,6 +20,7 @@ mod operating;
 mod outcome;
 mod popping;
 mod rate;
+mod results;
 mod retries;
 mod selection;
 mod selector;
@@ -35,12 +37,14 @@ use backlog::Backlog;
 use checkpoint::{Checkpoint, Lease};
 pub use config::GroupConfig;
 pub use dead_letters::{DeadLetters, LetterPage, LetterQuery};
+pub use dropping::Choice;
 use history::History;
 pub use inspection::{Inspection, Obstacle, Untouched, Whereabouts};
 use leases::Leases;
 pub use look_ahead::{LOOK_WITHIN, LookAhead, Scan};
 pub use outcome::{LeaseOutcome, Settlement};
 pub use rate::RateLimit;
+use results::Results;
 pub use selection::Selection;
 use selector::Selector;
 use waiters::Waiters;
@@ -50,7 +54,7 @@ use crate::{
     queues::{CursorTarget, Queues},
     receipt::LeaseId,
     rows::{
-        CheckpointId, GroupId, PartitionId, Rows, StoreError,
+        CheckpointId, GroupId, OffsetRange, PartitionId, Rows, StoreError,
         checkpoints::{CheckpointRow, HeldLeases},
         deletion,
         key_lines::Bucket,
@@ -68,6 +72,7 @@ pub struct Group {
     leases: Leases,
     dead: DeadLetters,
     history: History,
+    results: Results,
     waiters: Waiters,
     /// What the group has used of its rate.
     bucket: Bucket,
@@ -148,6 +153,7 @@ impl Group {
             leases: Leases::new(id),
             dead,
             history: History::restore(id, &counts),
+            results: Results::restore(id, &counts),
             waiters: Waiters::new(id),
             bucket: counts.bucket.filter(|_| !Bug::ForgetsTheRate.is_planted()).unwrap_or_default(),
             config,
@@ -231,6 +237,7 @@ impl Group {
     /// The caller deletes its rows, alone or with its topic's.
     pub fn close(self, tx: &mut Transaction) {
         tx.forget(self.id.into());
+        tx.endings.wake_all(self.id.topic);
         self.backlog.keys.close(tx);
         self.waiters.wake_all(tx);
     }
@@ -260,24 +267,27 @@ impl Group {
         self.backlog.retries.fill(&mut counts);
         self.backlog.keys.fill(&mut counts);
         self.dead.fill(&mut counts);
+        self.results.fill(&mut counts);
         counts
     }
 
+    /// How many leases it holds of messages that are not dropped.
     pub fn in_flight(&self) -> u64 {
-        self.leases.count()
+        self.leases.count() - self.leases.dropped()
     }
 
     pub fn waiting(&self) -> u64 {
         self.waiters.count()
     }
 
-    pub fn holds(&self, lease: LeaseId) -> bool {
-        self.leases.checkpoint(lease.checkpoint).is_some_and(|checkpoint| checkpoint.holds(lease.index))
+    /// Gives the place of the lease's message, if the lease is held and the message is not dropped.
+    pub fn leased(&self, lease: LeaseId) -> Option<OffsetRange> {
+        self.leases.checkpoint(lease.checkpoint)?.place(lease.index).filter(|place| !place.is_dropped)
     }
 
     pub fn inspect<'a>(&'a self, queues: &'a Queues) -> Inspection<'a> {
-        let Self { config, backlog, leases, history, waiters, bucket, .. } = self;
-        Inspection { queues, config, backlog, leases, history, waiters, bucket: *bucket }
+        let Self { config, backlog, leases, history, results, waiters, bucket, .. } = self;
+        Inspection { queues, config, backlog, leases, history, results, waiters, bucket: *bucket }
     }
 
     /// The partitions in which the group has a cursor. Of any other, it needs every message.

@@ -12,7 +12,7 @@ impl Group {
         self.history.fill(&mut counts);
         self.dead.fill(&mut counts);
         let GroupCounts { acked, skipped, expired, damaged, deaths, dead, .. } = counts;
-        acked + skipped + expired + damaged + deaths.saturating_sub(dead)
+        counts.dropped + acked + skipped + expired + damaged + deaths.saturating_sub(dead)
     }
 
     /// Gives the offset before which the group can [say what it needs](Self::add_needs).
@@ -50,7 +50,7 @@ impl Group {
         kept: &[Range<u64>],
     ) -> Result<usize, StoreError> {
         self.history.split_skips(rows, chunk, kept)?;
-        self.dead.forget_thinned(rows, chunk, kept)
+        Ok(self.dead.forget_thinned(rows, chunk, kept)? + self.results.forget(rows, chunk, kept)?)
     }
 
     /// Keeps what the group needs of a chunk that is being trimmed, with any damage from the offset `from` on.
@@ -61,8 +61,9 @@ impl Group {
         chunk: &Chunk,
         from: u64,
     ) -> Result<(usize, usize), StoreError> {
-        let done = self.dead.outlive(rows, chunk, from)?;
+        let (copies, deleted) = self.dead.outlive(rows, chunk, from)?;
+        let results = self.results.forget(rows, chunk, &[])?;
         self.history.forget_chunk(rows, chunk.id);
-        Ok(done)
+        Ok((copies, deleted + results))
     }
 }

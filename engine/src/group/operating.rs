@@ -8,10 +8,11 @@ use super::{
     look_ahead::{LOOK_WITHIN, LookAhead},
 };
 use crate::{
+    planted::Bug,
     queues::{Position, Queues},
-    rows::{OffsetRange, StoreError, waiting::Redrive},
+    rows::{OffsetRange, StoreError, dead::DeadLetter, waiting::Redrive},
     time::Tick,
-    transaction::{Task, Transaction},
+    transaction::{Event, Task, Transaction},
 };
 
 impl Group {
@@ -33,6 +34,8 @@ impl Group {
         page: &mut LetterPage,
     ) -> Result<(), StoreError> {
         let (mut letters, places) = (Vec::new(), page.letters.iter().map(|(_, letter)| letter.place));
+        let counts_barriers =
+            tx.endings.are_wanted(self.id.topic) && !Bug::IgnoresARedriveInABarrier.is_planted();
         let unleased = self.history.has_sought().then(|| self.leases.unleased(places));
         for (id, letter) in page.letters.drain(..) {
             let place = letter.place;
@@ -44,6 +47,17 @@ impl Group {
                 None => false,
             };
             letters.extend((!is_under_way).then_some((id, letter)));
+        }
+        // Every read comes first, since a barrier that missed a redrive would fire too soon.
+        let mut barriers = Vec::new();
+        for (_, DeadLetter { place, .. }) in letters.iter().filter(|_| counts_barriers) {
+            barriers.push(match queues.chunk_for(tx, self.id, *place) {
+                Err(StoreError::Damaged(_)) => None,
+                chunk => chunk?.delivery_labels(place.offset)?.barrier,
+            });
+        }
+        for ((id, _), barrier) in letters.iter().zip(barriers) {
+            tx.endings.note(self.id, *id, barrier, Event::Redriven);
         }
         for (id, letter) in &letters {
             self.dead.take(tx, *id, letter.place);
@@ -102,26 +116,27 @@ impl Group {
             let (partition, to) =
                 (range.partition(), targets.get(&range.partition()).map_or(0, |to| to.offset));
             let passed = range.offset.min(to)..range.end().min(to);
+            let dropped = if range.is_dropped { passed.end - passed.start } else { 0 };
             self.history.seek_over(queues, tx, partition, passed, queues.offsets(partition).start);
+            self.history.uncount_skipped(dropped);
         }
         for plan in plans {
             for passed in plan.passed.clone() {
                 self.history.seek_over(queues, tx, plan.partition, passed, plan.partition_start);
             }
-            self.history.uncount_gaps(plan.passed_in_gaps);
+            self.history.uncount_skipped(plan.passed_in_gaps + plan.passed_dropped);
             // What `stats` has shown as expired stays so, unless some of it is to be counted again.
             let passed =
                 self.backlog.cursors.look_ahead(plan.partition).filter(|ahead| ahead.end() <= plan.to);
             self.history.recount_as_expired(passed.map_or(0, LookAhead::expired));
-            self.dead.forget_removed(
-                &mut tx.rows,
-                plan.partition,
-                plan.to..queues.offsets(plan.partition).end,
-            );
+            let replayed = plan.to..queues.offsets(plan.partition).end;
+            self.dead.forget_removed(&mut tx.rows, plan.partition, replayed.clone());
+            self.results.void(&mut tx.rows, plan.partition, replayed);
             self.backlog.cursors.seek(&mut tx.rows, plan);
         }
         self.backlog.clear(tx);
         self.history.note_seek(tx);
+        tx.endings.wake_all(self.id.topic);
         // If this fails, the look ahead tries again and reports it.
         let _ = self.count_seek(queues, tx, &mut { tx.bounds.look_ahead_messages });
         tx.deadlines.no_later_than(Task::LookAhead, self.id, tx.now.tick);

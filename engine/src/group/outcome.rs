@@ -13,6 +13,7 @@ const RAN_OUT: &str = "the lease ran out: its worker died, hung or was too slow"
 #[derive(Clone, Debug)]
 pub enum LeaseOutcome {
     Acked,
+    /// The ack has sends, or a result.
     AckedWithSends,
     /// The message's key is paused for `pause_key`.
     Released {

@@ -105,12 +105,13 @@ impl Group {
         checkpoint: CheckpointId,
     ) -> Result<Option<(Selection, Tick)>, StoreError> {
         let mut selection = Selection::default();
-        for lease in self.leases.of_checkpoint(checkpoint) {
+        let live = || self.leases.of_checkpoint(checkpoint).filter(|lease| !lease.range.is_dropped);
+        for lease in live() {
             for (index, place) in lease.indexes().zip(lease.range.places()) {
                 selection.add(&queues.chunk_for(tx, self.id, place)?, place, index);
             }
         }
-        let earliest = self.leases.of_checkpoint(checkpoint).map(|lease| lease.deadline).min();
+        let earliest = live().map(|lease| lease.deadline).min();
         Ok(earliest.map(|deadline| (selection, deadline)))
     }
 

@@ -22,6 +22,7 @@ use crate::{
         chunks::{self, Chunk},
         dead::SkipReason,
         expiring,
+        parked::Page,
     },
     transaction::{Task, Transaction},
 };
@@ -269,6 +270,10 @@ impl Selector<'_> {
         until_sequence: u64,
         selected: &mut Selected,
     ) -> Result<bool, StoreError> {
+        if let Some(marks) = &front.drop_marks {
+            self.pass_dropped(front, marks.clone(), selected);
+            return Ok(true);
+        }
         let (range, before) = (front.range, until_sequence.min(front.interrupted_at));
         let places = range.places().take_while(|place| front.sequence(place.offset) < before);
         let (mut taken, mut outcome, mut last, mut skips) = (0, Ok(true), Verdict::Lease, Vec::new());
@@ -311,6 +316,14 @@ impl Selector<'_> {
             }
         }
         outcome
+    }
+
+    /// The front's messages were counted when they were dropped, so all that is left is to move past them.
+    pub(super) fn pass_dropped(&mut self, front: &Front, marks: Page, selected: &mut Selected) {
+        let skips = Vec::from_iter(front.range.offsets().map(|offset| (offset, SkipReason::Dropped)));
+        self.history.note_skips(&mut self.tx.rows, &front.chunk, front.range.offsets(), &skips);
+        self.backlog.cursors.pass_dropped(&mut self.tx.rows, front.range, marks);
+        selected.passed += 4 + front.range.count / 8;
     }
 
     /// Takes the partition's parked messages that come before `until`.

@@ -1,5 +1,7 @@
 //! Ending a group's leases, and what becomes of their messages.
 
+use bytes::Bytes;
+
 use super::{
     Group,
     checkpoint::{Checkpoint, Lease},
@@ -28,16 +30,31 @@ impl Group {
     ) -> Vec<bool> {
         let defers_death = self.leases.checkpoint(checkpoint).is_some_and(Checkpoint::defers_death);
         let settled = self.leases.settle(tx, checkpoint, settlements.clone(), is_repeat);
-        let were_held = settled.iter().map(|settled| !matches!(settled, Settled::NotHeld)).collect();
+        let were_held =
+            settled.iter().map(|settled| matches!(settled, Settled::StillHeld | Settled::Ended(_))).collect();
         let mut ready = Vec::new();
         for (settled, (_, settlement)) in settled.into_iter().zip(settlements) {
-            if let (Settled::Ended(lease), Settlement::End(outcome)) = (settled, settlement) {
-                ready.extend(self.after_lease(queues, tx, lease, outcome, defers_death));
+            match (settled, settlement) {
+                (Settled::Ended(lease), Settlement::End(outcome)) => {
+                    ready.extend(self.after_lease(queues, tx, lease, outcome, defers_death))
+                }
+                (Settled::Dropped(Lease { range, key, .. }), _) => {
+                    key.into_iter().for_each(|key| self.backlog.keys.end_lease(tx, &key, None, tx.now.tick));
+                    queues.drop_copy(tx, self.id, range);
+                }
+                _ => {}
             }
         }
         self.backlog.give_back(&mut tx.rows, ready);
         self.backlog.keys.tidy(tx);
         were_held
+    }
+
+    /// Keeps the result of the ack that has just finished the message at `place`, unless the message is gone with that.
+    pub fn keep_result(&mut self, queues: &Queues, tx: &mut Transaction, place: OffsetRange, result: &Bytes) {
+        if !queues.has_trimmed(place) {
+            self.results.put(&mut tx.rows, place, result);
+        }
     }
 
     /// Sees that the lease uses no attempt if it runs out.

@@ -21,7 +21,15 @@ impl Group {
     /// Whether the group looks at new messages with no pop, to sort them or to count those that it will pass over.
     pub fn looks_ahead(&self, queues_have_ttls: bool) -> bool {
         let settings = &self.config.settings;
-        queues_have_ttls || self.config.filter.is_some() || settings.max_age_ms > 0 || settings.fair
+        queues_have_ttls
+            || self.config.filter.is_some()
+            || settings.max_age_ms > 0
+            || settings.fair
+            || self.has_dropped_ahead()
+    }
+
+    fn has_dropped_ahead(&self) -> bool {
+        self.backlog.cursors.partitions().any(|partition| self.backlog.cursors.dropped(partition) > 0)
     }
 
     /// Keeps the counts true with no pop, and sorts the messages of a fair group, while `budget` lasts.
@@ -37,8 +45,10 @@ impl Group {
             let (count, is_cut_short) = self.select(queues, tx, |selector| selector.sort_ahead())?;
             *budget = if is_cut_short { 0 } else { budget.saturating_sub(count as usize) };
         }
+        let has_dropped = self.has_dropped_ahead();
         let (mut next_ms, mut has_expired, cursors) = (None, false, &mut self.backlog.cursors);
-        let mut scan = Scan { queues, filter: self.config.filter.as_ref(), budget };
+        let drops_of = has_dropped.then_some(self.id);
+        let mut scan = Scan { queues, drops_of, filter: self.config.filter.as_ref(), budget };
         for (partition, _) in queues.partitions(None) {
             let from = cursors.offset(partition);
             if from < scan.end(partition) || cursors.tallied().contains(&partition) {
@@ -52,8 +62,8 @@ impl Group {
         let (has_max_age, most) = (self.config.settings.max_age_ms > 0, tx.bounds.passed_per_pop);
         let (first_ttl_ms, parked_since_ms) = self.select(queues, tx, |selector| {
             let first_ttl_ms = selector.expire_waiting(budget)?;
-            // The expired messages at the fronts are passed over for good, so that they hold no room.
-            if (has_expired || has_max_age) && *budget > 0 {
+            // The expired and dropped messages at the fronts are passed over for good, so that they hold no room.
+            if (has_expired || has_max_age || has_dropped) && *budget > 0 {
                 let count = selector.pass_over_fronts(false)?;
                 *budget = if count < most { budget.saturating_sub(count as usize * 4) } else { 0 };
             }

@@ -13,7 +13,7 @@ use crate::{
     group::{Group, GroupConfig},
     queues::Position,
     rows::settings::{GroupSettings, Rate, TopicSettings},
-    topic::Topic,
+    topic::{NoSuchGroup, Topic},
     topics::{GroupName, Topics},
     transaction::Transaction,
 };
@@ -34,6 +34,7 @@ pub fn put_topic(topics: &mut Topics, tx: &mut Transaction, put: &PutTopic) -> R
         put.default_group.as_ref().map(|patch| check_default_group(old, put, patch)).transpose()?;
     let settings = put.patch.applied_to(old.map_or(&TopicSettings::defaults(name), Topic::settings))?;
     match old.map(Topic::settings) {
+        None if put.dry_run => {}
         // Its indexes get their numbers from the topic, once that is there.
         None => topics.create(tx, TopicSettings { indexes: Vec::new(), ..settings.clone() })?,
         Some(old) if old.queues != settings.queues => {
@@ -41,8 +42,13 @@ pub fn put_topic(topics: &mut Topics, tx: &mut Transaction, put: &PutTopic) -> R
             let fixed = "the number is fixed when a topic is made";
             return Err(conflict(format!("topic {name:?} has {has} queue(s), not {wanted}; {fixed}")));
         }
-        Some(old) if put.mode == PutMode::Create && *old != settings => return Err(exists_otherwise(name)),
+        Some(old) if put.mode == PutMode::Create && *old != settings => {
+            return Err(exists_otherwise(&format!("topic {name:?}"), old.differences(&settings)));
+        }
         Some(_) => {}
+    }
+    if put.dry_run {
+        return Ok(Answer::Topics(wire::Topics { topics: vec![topic_info(&settings, true)] }));
     }
 
     let topic = topics.edit_named(tx, name)?;
@@ -50,7 +56,7 @@ pub fn put_topic(topics: &mut Topics, tx: &mut Transaction, put: &PutTopic) -> R
     if settings != *topic.settings() {
         topic.configure(tx, settings);
     }
-    let info = topic_info(topic, true);
+    let info = topic_info(topic.settings(), true);
     if let Some(config) = default_group {
         match topic.edit_group_named(tx, DEFAULT_GROUP) {
             Ok((_, group)) if *group.settings() == config.settings => {}
@@ -80,7 +86,8 @@ fn check_default_group(
     }
     let new = patch.applied_to(old.unwrap_or(&GroupSettings::defaults(DEFAULT_GROUP)))?;
     if put.mode == PutMode::Create && topic.is_some() && old != Some(&new.settings) {
-        return Err(exists_otherwise(&put.topic));
+        let differences = old.map_or(vec!["its group \"default\""], |old| old.differences(&new.settings));
+        return Err(exists_otherwise(&format!("topic {:?}", put.topic), differences));
     }
     Ok(new)
 }
@@ -103,27 +110,50 @@ pub fn put_group(topics: &mut Topics, tx: &mut Transaction, put: &PutGroup) -> R
     match topics.edit_group_named(tx, &put.group) {
         Ok((_, group)) => {
             let config = put.patch.applied_to(group.settings())?;
+            let answer = one_group(topic, &config.settings);
             if config.settings != *group.settings() {
                 if put.mode == PutMode::Create {
-                    return Err(conflict(format!(
-                        "group {name:?} of topic {topic:?} exists with other settings"
-                    )));
+                    let what = format!("group {name:?} of topic {topic:?}");
+                    return Err(exists_otherwise(&what, group.settings().differences(&config.settings)));
                 }
-                group.configure(tx, config);
+                if !put.dry_run {
+                    group.configure(tx, config);
+                }
             }
-            Ok(one_group(topic, group.settings()))
+            Ok(answer)
         }
         Err(missing) if put.mode == PutMode::Set => Err(missing),
         Err(_) => {
             let config = put.patch.applied_to(&GroupSettings::defaults(name))?;
             let answer = one_group(topic, &config.settings);
-            create_group(topics, tx, topic, config, put.from).map(|()| answer)
+            if !put.dry_run {
+                create_group(topics, tx, topic, config, put.from)?;
+            }
+            Ok(answer)
         }
     }
 }
 
+/// Gives the group, or `None` if using it may make it. That holds only for the group `default`, and only for a topic
+/// that has never had a group: neither a mistyped name nor a consumer of a deleted group must replay a topic.
+pub fn find_or_allow_default<'a>(topics: &'a Topics, name: &GroupName) -> Result<Option<&'a Group>, Refusal> {
+    match topics.find(&name.topic) {
+        Some(topic) if name.group != DEFAULT_GROUP || topic.has_had_a_group() => {
+            Ok(Some(topic.group(&name.group)?))
+        }
+        None if name.group != DEFAULT_GROUP => {
+            Err(NoSuchGroup::new(&name.topic, &name.group, [].iter()).into())
+        }
+        _ => Ok(None),
+    }
+}
+
+pub fn make_default_group(topics: &mut Topics, tx: &mut Transaction, topic: &str) -> Result<(), Refusal> {
+    create_group(topics, tx, topic, GroupConfig::defaults(DEFAULT_GROUP), Position::AtMs(0))
+}
+
 /// Makes a group, and its topic if that is missing.
-pub fn create_group(
+fn create_group(
     topics: &mut Topics,
     tx: &mut Transaction,
     topic: &str,
@@ -155,6 +185,15 @@ pub fn seek(
     name: &GroupName,
     to: Position,
 ) -> Result<Answer, Refusal> {
+    let (topic, group) = topics.group_named(name)?;
+    // A seek does not read the messages that it passes over or brings back, so no barrier could count them.
+    if let count @ 1.. = topic.barriers().unfired_of(group.id().number) {
+        let way_out = "drop its messages instead, or delete those barriers first";
+        return Err(conflict(format!(
+            "group {:?} cannot be moved while {count} of its barriers have not fired; {way_out}",
+            name.group
+        )));
+    }
     let (queues, group) = topics.edit_group_named(tx, name)?;
     check_no_seek_is_counting(group)?;
     group.seek(queues, tx, to)?;
@@ -193,7 +232,10 @@ pub fn list_topics(topics: &Topics, list: &ListTopics, caller: &Caller) -> Answe
         topic.name().starts_with(&list.prefix) && caller.sees(topic.name()) && forwards_as_asked(topic)
     });
     Answer::Topics(wire::Topics {
-        topics: chosen.take(list.max).map(|topic| topic_info(topic, list.only.is_some())).collect(),
+        topics: chosen
+            .take(list.max)
+            .map(|topic| topic_info(topic.settings(), list.only.is_some()))
+            .collect(),
     })
 }
 
@@ -214,12 +256,11 @@ fn conflict(message: String) -> Refusal {
     Refusal::new(Code::Conflict, message)
 }
 
-fn exists_otherwise(topic: &str) -> Refusal {
-    conflict(format!("topic {topic:?} exists with other settings"))
+fn exists_otherwise(what: &str, differences: Vec<&str>) -> Refusal {
+    conflict(format!("{what} exists with other settings: it differs in {}", differences.join(", ")))
 }
 
-fn topic_info(topic: &Topic, with_notes: bool) -> wire::TopicInfo {
-    let of = topic.settings();
+fn topic_info(of: &TopicSettings, with_notes: bool) -> wire::TopicInfo {
     let settings = wire::TopicSettings {
         notes: if with_notes { of.notes.clone() } else { Default::default() },
         drop_notes: Vec::new(),

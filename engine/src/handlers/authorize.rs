@@ -13,9 +13,11 @@ use crate::{
         Right::{self, Manage, Monitor, Pop, Send},
         Tokens,
     },
-    command::{Action, Chosen, GroupPatch, LetterAction, Permit, PutMode, PutTopic, Settle},
+    command::{
+        Action, BarrierAction, Chosen, GroupPatch, LetterAction, Permit, PutMode, PutTopic, ScheduleAction,
+        Settle,
+    },
     receipt::LeaseId,
-    response::Target,
     rows::{TopicId, expiring, index},
     topics::Topics,
     transaction::Transaction,
@@ -39,21 +41,9 @@ pub fn admit(
     if caller.makes_topics { Ok(()) } else { require_topics(topics, action) }
 }
 
-/// Finds what a search is about, for a caller that is admitted.
-pub fn target(topics: &Topics, permit: &Permit) -> Result<Option<Target>, Refusal> {
-    let Permit::Read(topic) = permit else { return Ok(None) };
-    let topic = topics.named(topic)?;
-    Ok(Some(Target {
-        topic: topic.id(),
-        queues: topic.settings().queues,
-        indexes: topic.settings().indexes.clone(),
-        has_had_keys: topic.queues().has_had_keys(),
-    }))
-}
-
 /// Refuses a caller whose token or pass no longer stands.
 fn authenticate(tokens: &Tokens, tx: &Transaction, caller: &Caller) -> Result<(), Refusal> {
-    caller.token.iter().try_for_each(|token| tokens.check(token))?;
+    caller.token.iter().try_for_each(|token| tokens.check(token, tx.now.wall_ms))?;
     match caller.pass {
         Some(pass) if tx.marker(&expiring::ended_pass(pass.id))?.is_some() => Err(Refusal::new(
             Code::Unauthenticated,
@@ -95,6 +85,27 @@ impl Check<'_> {
             Action::Settle(settles) => self.settles(settles),
             Action::Show(id) => self.message(Pop, *id),
             Action::Permit(Permit::Read(topic)) => caller.needs(Pop, topic),
+            Action::Permit(Permit::ReadStates(sift)) | Action::Sift(sift, _) => {
+                caller.needs(Pop, &sift.group.topic)
+            }
+            Action::Wait(wait) => {
+                wait.ids.iter().try_for_each(|&id| self.message(Pop, id).or_else(|_| self.message(Send, id)))
+            }
+            // A worker that may declare its group may also ask what a filter would do.
+            Action::Drop(drop) => caller.needs(if drop.dry_run { Pop } else { Manage }, &drop.group.topic),
+            Action::Barrier(named, BarrierAction::Show) | Action::ListBarriers(named) => {
+                caller.needs(Monitor, &named.topic).or_else(|_| caller.needs(Send, &named.topic))
+            }
+            // A barrier's message is sent in the name of its maker.
+            Action::Barrier(named, BarrierAction::Create { then, .. }) => {
+                caller.needs(Send, &named.topic).and(caller.needs(Send, then))
+            }
+            Action::Barrier(named, _) => caller.needs(Send, &named.topic),
+            Action::Schedule(named, ScheduleAction::NextRuns { .. }) => caller.needs(Monitor, &named.topic),
+            Action::Schedule(named, _) => caller.needs(Manage, &named.topic),
+            Action::ListSchedules { topic, .. } => {
+                topic.iter().try_for_each(|topic| caller.needs(Monitor, topic))
+            }
             Action::Workers(group)
             | Action::ListKeys(group, _)
             | Action::AckLate(group, _)
@@ -125,6 +136,7 @@ impl Check<'_> {
             | Action::ListTokens
             | Action::ConfirmTokens
             | Action::RevokeToken(_)
+            | Action::RotateToken(..)
             | Action::Permit(Permit::Admin | Permit::FirstToken) => Err(caller.forbidden("the admin right")),
         }
     }

@@ -2,20 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use popq_protocol::{
-    DEFAULT_GROUP,
-    wire::{self, Code, Refusal, reply::Answer},
-};
+use popq_protocol::wire::{self, Code, Refusal, reply::Answer};
 
 use super::{admin, idempotency};
 use crate::{
     command::{Pop, check_queue},
-    group::{Group, GroupConfig, Selection},
-    queues::Position,
+    group::{Group, Selection},
     response::{PendingRead, Response, Rest, pop_again},
     rows::{CheckpointId, RequestId, settings::TopicSettings},
     time::Tick,
-    topic::NoSuchGroup,
     topics::{GroupName, Topics},
     transaction::{Transaction, WaiterId},
 };
@@ -48,7 +43,7 @@ pub fn pop(
         _ if taken.is_cut_short => Response::Answer(Answer::Popped(pop_again(group_serial))),
         (_, Some(waiter)) => {
             group.wait(tx, waiter, only, pop.terms.max, client);
-            Response::Waiting(pop_again(group_serial))
+            Response::Waiting(Answer::Popped(pop_again(group_serial)))
         }
         _ if taken.has_more && group.is_full() => return Err(group_is_full(group)),
         _ => Response::Answer(Answer::Popped(wire::Popped { group_serial, ..Default::default() })),
@@ -77,8 +72,6 @@ pub fn repeat(
     })
 }
 
-/// A pop makes only the group `default`, and only for a topic that has never had a group: neither a
-/// mistyped name nor a consumer of a deleted group must replay a topic.
 fn find_or_make_group(topics: &mut Topics, tx: &mut Transaction, pop: &Pop) -> Result<(), Refusal> {
     let GroupName { topic: name, group } = &pop.group;
     match (pop.group_serial, topics.find(name)) {
@@ -88,9 +81,8 @@ fn find_or_make_group(topics: &mut Topics, tx: &mut Transaction, pop: &Pop) -> R
             _ => Err(admin::was_deleted(name, Some(group))),
         },
         _ if pop.must_exist => Ok(()),
-        (_, Some(topic)) if group != DEFAULT_GROUP || topic.has_had_a_group() => Ok(()),
-        (_, None) if group != DEFAULT_GROUP => Err(NoSuchGroup::new(name, group, [].iter()).into()),
-        _ => admin::create_group(topics, tx, name, GroupConfig::defaults(group), Position::AtMs(0)),
+        _ if admin::find_or_allow_default(topics, &pop.group)?.is_some() => Ok(()),
+        _ => admin::make_default_group(topics, tx, name),
     }
 }
 

@@ -7,43 +7,68 @@ use popq_protocol::wire::{self, Code, Refusal, reply::Answer};
 
 use crate::{
     command::Send,
-    topic::{DedupIds, Room, Sent, Topic},
+    topic::{
+        Room, Topic,
+        sending::{AckedIn, Prepared, Sent, no_such_barrier},
+    },
     topics::Topics,
     transaction::Transaction,
 };
 
 pub fn send(topics: &mut Topics, tx: &mut Transaction, send: &Send) -> Result<Answer, Refusal> {
-    let Sent { first_id, duplicates } = store(topics, tx, send)?;
+    let Sent { first_id, duplicates, replacements } = store(topics, tx, send)?;
     let duplicates = duplicates.into_iter().map(|(index, id)| wire::Duplicate { index, id }).collect();
-    Ok(Answer::Sent(wire::Sent { first_id, duplicates }))
+    let replacements = replacements.into_iter().map(|(index, id)| wire::Replacement { index, id }).collect();
+    Ok(Answer::Sent(wire::Sent { first_id, duplicates, replacements }))
 }
 
 /// Stores a send that has its request to itself.
 pub fn store(topics: &mut Topics, tx: &mut Transaction, send: &Send) -> Result<Sent, Refusal> {
-    let mut taken = prepare(topics, tx, &[send])?;
-    Ok(topics.edit_named(tx, &send.topic)?.send(tx, &send.batch, &mut taken))
+    let mut prepared = prepare(topics, tx, &[(send, None)], 0)?;
+    Ok(topics.edit_named(tx, &send.topic)?.send(tx, &send.batch, None, &mut prepared))
 }
 
-/// Finds room for sends, reads their dedup ids, and makes their topics.
-pub fn prepare(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Result<DedupIds, Refusal> {
-    make_room(topics, tx, sends)?;
-    let mut taken = DedupIds::default();
-    for send in sends {
-        topics
-            .find(&send.topic)
-            .map(|topic| topic.read_dedup_ids(tx, &send.batch, &mut taken))
-            .transpose()?;
+/// Finds room for sends and for results of this size, reads what the sends need, and makes their topics.
+pub fn prepare(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    sends: &[(&Send, Option<AckedIn>)],
+    result_bytes: u64,
+) -> Result<Prepared, Refusal> {
+    make_room(topics, tx, sends.iter().map(|&(send, _)| send), result_bytes)?;
+    let mut prepared = Prepared::default();
+    for &(send, acked_in) in sends {
+        let topic = topics.find(&send.topic);
+        if acked_in.is_some_and(|of| Some(of.topic) != topic.map(Topic::id))
+            && send.batch.barriers().contains("")
+        {
+            let message =
+                format!("a message for topic {:?} cannot join the barrier of another topic", send.topic);
+            return Err(Refusal::new(Code::Invalid, message));
+        }
+        match topic {
+            Some(topic) => topic.prepare(tx, &send.batch, acked_in, &mut prepared)?,
+            None => {
+                let named = send.batch.barriers().into_iter().find(|name| !name.is_empty());
+                named.map_or(Ok(()), |name| Err(no_such_barrier(&send.topic, name)))?
+            }
+        }
     }
-    topics.create_missing(tx, sends.iter().map(|send| &*send.topic))?;
-    Ok(taken)
+    topics.create_missing(tx, sends.iter().map(|(send, _)| &*send.topic))?;
+    Ok(prepared)
 }
 
 /// Refuses sends that the disk or a topic has no room for, once finished messages have made what room they can.
-fn make_room(topics: &mut Topics, tx: &mut Transaction, sends: &[&Send]) -> Result<(), Refusal> {
+fn make_room<'a>(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    sends: impl Iterator<Item = &'a Send>,
+    result_bytes: u64,
+) -> Result<(), Refusal> {
     let mut by_topic = BTreeMap::<&str, u64>::new();
-    sends.iter().for_each(|send| *by_topic.entry(&send.topic).or_default() += send.batch.size());
+    sends.for_each(|send| *by_topic.entry(&send.topic).or_default() += send.batch.size());
     // A small message is written to the log, and again to a table.
-    let on_disk = 2 * by_topic.values().sum::<u64>();
+    let on_disk = 2 * (by_topic.values().sum::<u64>() + result_bytes);
     if on_disk > tx.space.room_bytes && on_disk <= tx.space.expected_room_bytes {
         return Err(Refusal::new(
             Code::Unavailable,

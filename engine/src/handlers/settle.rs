@@ -1,5 +1,7 @@
 //! Settling and extending leases.
 
+use std::collections::BTreeMap;
+
 use popq_protocol::wire::{self, Code, Refusal, Status, reply::Answer};
 
 use super::{idempotency, send};
@@ -9,10 +11,10 @@ use crate::{
     planted::Bug,
     receipt::LeaseId,
     rows::{
-        RequestId, StoreError,
+        GroupId, OffsetRange, RequestId, StoreError,
         checkpoints::{AckRecord, OutcomeCode},
     },
-    topic::DedupIds,
+    topic::sending::{AckedIn, Prepared},
     topics::{GroupName, Topics},
     transaction::Transaction,
 };
@@ -23,6 +25,14 @@ struct Item<'a> {
     settle: &'a Settle,
     /// The receipt's place among those of the request.
     position: usize,
+}
+
+/// The lease of an ack that has sends or a result, as it was before the request.
+#[derive(Clone, Copy)]
+struct Carrier {
+    group: GroupId,
+    place: OffsetRange,
+    barrier: Option<AckedIn>,
 }
 
 pub fn settle(
@@ -48,7 +58,7 @@ pub fn settle(
     let request = request
         .filter(|_| items.iter().any(|item| matches!(item.settle.settlement, Settlement::Extend { .. })));
     let is_repeat = idempotency::recall(tx, request)?.is_some();
-    let mut taken = prepare_sends(topics, tx, &items)?;
+    let (mut prepared, carriers) = prepare_sends(topics, tx, &items)?;
 
     items.sort_by_key(|item| item.lease.checkpoint);
     for items in items.chunk_by(|a, b| a.lease.checkpoint == b.lease.checkpoint) {
@@ -66,12 +76,16 @@ pub fn settle(
             };
         let applied =
             || items.iter().zip(&were_held).filter(|(_, was_held)| **was_held).map(|(item, _)| item);
-        for send in applied().flat_map(|item| &item.settle.sends) {
-            topics.edit_named(tx, &send.topic).map_err(Refusal::maybe_applied)?.send(
-                tx,
-                &send.batch,
-                &mut taken,
-            );
+        for (item, carrier) in applied().filter_map(|item| Some((item, carriers.get(&item.position)?))) {
+            for send in &item.settle.sends {
+                let topic = topics.edit_named(tx, &send.topic).map_err(Refusal::maybe_applied)?;
+                topic.send(tx, &send.batch, carrier.barrier, &mut prepared);
+            }
+            if let Some((result, (queues, group))) =
+                item.settle.result.as_ref().zip(topics.edit_group(tx, carrier.group))
+            {
+                group.keep_result(queues, tx, carrier.place, result);
+            }
         }
         let acks =
             were_held.contains(&false).then(|| tx.checkpoints.ack_record(&tx.rows, checkpoint)).transpose();
@@ -88,23 +102,52 @@ pub fn settle(
     Ok(Answer::Settled(wire::Settled { statuses }))
 }
 
-/// Only the sends of leases that are still held need room: the others send nothing, and may be repeats.
-fn prepare_sends(topics: &mut Topics, tx: &mut Transaction, items: &[Item]) -> Result<DedupIds, Refusal> {
-    let holder = |item: &Item| {
-        let (_, group) = topics.group(tx.checkpoints.group_of(item.lease.checkpoint)?)?;
-        group.holds(item.lease).then(|| group.id())
-    };
-    let with_sends = items.iter().filter(|item| !item.settle.sends.is_empty());
-    let sending = Vec::from_iter(with_sends.filter_map(|item| Some((item, holder(item)?))));
-    let prepared =
-        send::prepare(topics, tx, &Vec::from_iter(sending.iter().flat_map(|(item, _)| &item.settle.sends)));
+/// Only the sends and results of leases that are still held need room: the others keep nothing, and may be repeats.
+/// It gives those leases by the positions of their receipts.
+fn prepare_sends(
+    topics: &mut Topics,
+    tx: &mut Transaction,
+    items: &[Item],
+) -> Result<(Prepared, BTreeMap<usize, Carrier>), Refusal> {
+    let (mut carriers, mut sends, mut result_bytes) = (BTreeMap::new(), Vec::new(), 0);
+    for item in items.iter().filter(|item| !item.settle.sends.is_empty() || item.settle.result.is_some()) {
+        let Some(carrier) = carrier(topics, tx, item)? else { continue };
+        carriers.insert(item.position, carrier);
+        sends.extend(item.settle.sends.iter().map(|send| (send, carrier.barrier)));
+        result_bytes += item.settle.result.as_ref().map_or(0, |result| result.len() as u64);
+    }
+    let prepared = send::prepare(topics, tx, &sends, result_bytes);
     if prepared.as_ref().is_err_and(|refusal| refusal.code() == Code::NoRoom) {
         // The messages are not to blame if their leases now run out.
-        for (item, group) in sending {
-            topics.edit_group(tx, group).into_iter().for_each(|(_, group)| group.waive_attempt(item.lease));
+        for (item, carrier) in items.iter().filter_map(|item| Some((item, carriers.get(&item.position)?))) {
+            topics
+                .edit_group(tx, carrier.group)
+                .into_iter()
+                .for_each(|(_, group)| group.waive_attempt(item.lease));
         }
     }
-    prepared
+    Ok((prepared?, carriers))
+}
+
+fn carrier(topics: &Topics, tx: &mut Transaction, item: &Item) -> Result<Option<Carrier>, StoreError> {
+    let owner = tx.checkpoints.group_of(item.lease.checkpoint).and_then(|group| topics.group(group));
+    let Some((topic, group, place)) =
+        owner.and_then(|(topic, group)| Some((topic, group.id(), group.leased(item.lease)?)))
+    else {
+        return Ok(None);
+    };
+    let mut barrier = None;
+    if item.settle.sends.iter().any(|send| !send.batch.barriers().is_empty())
+        && let Some(serial) =
+            topic.queues().chunk_for(tx, group, place)?.delivery_labels(place.offset)?.barrier
+        && topic
+            .barriers()
+            .get(&tx.rows, serial)?
+            .is_some_and(|of| !of.row.fired && of.row.group == group.number)
+    {
+        barrier = Some(AckedIn { topic: topic.id(), serial });
+    }
+    Ok(Some(Carrier { group, place, barrier }))
 }
 
 /// Whether a lease that is over has ended as the item asks, so that the item is a repeat.
@@ -127,7 +170,7 @@ pub fn ack_late(
 ) -> Result<Answer, Refusal> {
     let ((topic, group), mut places) = (topics.group_named(name)?, Vec::new());
     for &id in ids {
-        places.push(topic.locate(tx, id, [group].into_iter())?);
+        places.push(topic.queues().locate(tx, id, [group.id()].into_iter())?);
     }
     let ((queues, group), mut statuses) = (topics.edit_group_named(tx, name)?, Vec::new());
     for place in places {

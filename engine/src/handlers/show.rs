@@ -6,7 +6,7 @@ use popq_protocol::{
 };
 
 use crate::{
-    group::{Obstacle, Selection, Whereabouts},
+    group::{Group, Obstacle, Selection, Whereabouts},
     response::{PendingRead, Response, Rest, stored},
     rows::{
         dead::RemovedLetter,
@@ -18,11 +18,15 @@ use crate::{
     transaction::Transaction,
 };
 
+/// An answer has the groups' results until they have this size.
+const RESULT_BYTES: usize = 256 << 10;
+
 pub fn show(topics: &Topics, tx: &mut Transaction, id: u64) -> Result<Response, Refusal> {
     let not_found = || {
         let id = MessageId::from_wire(id);
-        let message =
-            format!("there is no message {id}: it was never sent here, or was cancelled, trimmed or deleted");
+        let message = format!(
+            "there is no message {id}: it was never sent here, or was cancelled, dropped, trimmed or deleted"
+        );
         Refusal::new(Code::NotFound, message)
     };
     let topic = index::topic_of(&tx.rows, id)?.and_then(|topic| topics.get(topic)).ok_or_else(not_found)?;
@@ -31,45 +35,71 @@ pub fn show(topics: &Topics, tx: &mut Transaction, id: u64) -> Result<Response, 
 
     if let Some(state) = tx.rows.get(&deferred::state(topic.id(), id))? {
         let message = deferred::read_message(&tx.rows, topic.id(), id)?.ok_or_else(not_found)?;
-        shown.groups = groups.iter().map(|group| explain_deferred(&group.settings().name, &state)).collect();
+        shown.groups = groups.iter().map(|group| explain_deferred(group, &state)).collect();
         shown.stored = Some(stored::deferred(id, &state, message));
         return Ok(Response::Answer(Answer::Shown(shown)));
     }
 
-    let (place, chunk) = match topic.locate(tx, id, groups.iter())?.ok_or_else(not_found)? {
+    let (place, chunk) = match queues.locate(tx, id, groups.iter().map(Group::id))?.ok_or_else(not_found)? {
         (place, Some(group)) => (place, queues.chunk_for(tx, group, place)?),
         (place, None) => (place, queues.chunk(tx, place)?),
     };
+    let mut result_bytes = 0;
     for group in groups.iter() {
-        let whereabouts = group.inspect(queues).whereabouts(tx, id, &chunk, place)?;
-        shown
-            .groups
-            .push(wire::Whereabouts { group: group.settings().name.clone(), ..explain(whereabouts, tx.now) });
+        let (inspection, mut found) = (group.inspect(queues), wire::Whereabouts::default());
+        let whereabouts = inspection.whereabouts(tx, id, &chunk, place)?;
+        match &whereabouts {
+            Whereabouts::Blocked { key, ahead } => found.behind = inspection.blocker(tx, key, *ahead)?,
+            Whereabouts::Acked if result_bytes < RESULT_BYTES => {
+                found.result = inspection.result(tx, place)?
+            }
+            _ => {}
+        }
+        result_bytes += found.result().len();
+        let (group, state) = (group.settings().name.clone(), whereabouts.state().into());
+        shown.groups.push(wire::Whereabouts {
+            group,
+            state,
+            behind: found.behind,
+            result: found.result,
+            ..explain(whereabouts, tx.now)
+        });
     }
     let mut selection = Selection::default();
     selection.add(&chunk, place, 0);
     Ok(Response::Read(PendingRead { selection, rest: Rest::Shown(shown) }))
 }
 
-fn is(state: State, reason: &str) -> wire::Whereabouts {
-    wire::Whereabouts { state: state.into(), reason: reason.to_owned(), ..Default::default() }
+fn is(reason: &str) -> wire::Whereabouts {
+    wire::Whereabouts { reason: reason.to_owned(), ..Default::default() }
 }
 
-fn explain_deferred(group: &str, state: &DeferredState) -> wire::Whereabouts {
-    let found = if state.is_held() {
-        is(State::Held, "it waits for a commit")
-    } else if state.unscheduled {
-        is(
-            State::Scheduled,
-            "it was sent with no delay, and waits for scheduled messages that come before it",
-        )
-    } else {
-        is(State::Scheduled, "it is not yet due")
+pub fn deferred_state(group: Option<&Group>, state: &DeferredState) -> State {
+    match group {
+        Some(group) if state.dropped_by.contains(&group.id().number) => State::Dropped,
+        _ if state.is_held() => State::Held,
+        _ => State::Scheduled,
+    }
+}
+
+fn explain_deferred(group: &Group, deferred: &DeferredState) -> wire::Whereabouts {
+    let state = deferred_state(Some(group), deferred);
+    let reason = match state {
+        State::Dropped => "it was dropped",
+        State::Held => "it waits for a commit",
+        _ if deferred.unscheduled => {
+            "it was sent with no delay, and waits for scheduled messages that come before it"
+        }
+        _ if deferred.debounced_since_ms.is_some() => {
+            "it is debounced, and a later message of its key may replace it"
+        }
+        _ => "it is not yet due",
     };
-    wire::Whereabouts { group: group.into(), until_ms: state.due_ms, ..found }
+    let until_ms = deferred.due_ms.filter(|_| state != State::Dropped);
+    wire::Whereabouts { group: group.settings().name.clone(), state: state.into(), until_ms, ..is(reason) }
 }
 
-fn held_up(state: State, obstacle: Obstacle, now: Now) -> wire::Whereabouts {
+fn held_up(obstacle: Obstacle, now: Now) -> wire::Whereabouts {
     let (reason, until) = match obstacle {
         Obstacle::Filter => ("the group has not reached it, and its filter will skip it", None),
         Obstacle::Paused => ("the group is paused", None),
@@ -78,60 +108,50 @@ fn held_up(state: State, obstacle: Obstacle, now: Now) -> wire::Whereabouts {
         Obstacle::KeyRate(until) => ("its key is at the group's key_rate", Some(until)),
         Obstacle::KeyPause(until) => ("its key is paused", until),
     };
-    wire::Whereabouts { until_ms: until.map(|until| now.wall_ms_at(until)), ..is(state, reason) }
+    wire::Whereabouts { until_ms: until.map(|until| now.wall_ms_at(until)), ..is(reason) }
 }
 
 fn explain(whereabouts: Whereabouts, now: Now) -> wire::Whereabouts {
     let died = |attempt, error, reason: &str| wire::Whereabouts {
         attempt: Some(attempt),
         error: Some(error),
-        ..is(State::Dead, reason)
+        ..is(reason)
     };
     match whereabouts {
         Whereabouts::InFlight { attempt, until, client } => wire::Whereabouts {
             attempt: Some(attempt),
             until_ms: Some(now.wall_ms_at(until)),
             client: Some(client.to_string()),
-            ..is(State::InFlight, "it is popped and not yet settled")
+            ..is("it is popped and not yet settled")
         },
         Whereabouts::Retrying { attempt, due, error } => wire::Whereabouts {
             attempt,
             until_ms: Some(now.wall_ms_at(due)),
             error: Some(error).filter(|error| !error.is_empty()),
-            ..is(State::Retrying, "it waits for its next attempt")
+            ..is("it waits for its next attempt")
         },
-        Whereabouts::Blocked { behind } => {
-            wire::Whereabouts { behind, ..is(State::Blocked, "another message has its key") }
-        }
+        Whereabouts::Blocked { .. } => is("another message has its key"),
+        Whereabouts::Dropped => is("it was dropped"),
         Whereabouts::Ready { attempt, obstacle } => {
-            let found = obstacle
-                .map_or(is(State::Ready, "no pop has reached it"), |of| held_up(State::Ready, of, now));
+            let found = obstacle.map_or(is("no pop has reached it"), |of| held_up(of, now));
             wire::Whereabouts { attempt: Some(attempt), ..found }
         }
-        Whereabouts::Limited(obstacle) => held_up(State::Blocked, obstacle, now),
+        Whereabouts::Limited(obstacle) => held_up(obstacle, now),
         Whereabouts::Dead(letter) => {
             died(letter.place.attempt, letter.error, "it was rejected, or is out of attempts")
         }
-        Whereabouts::Removed(removed) if removed.moved_to.is_empty() => {
-            is(State::Dead, "it died, and was purged")
-        }
+        Whereabouts::Removed(removed) if removed.moved_to.is_empty() => is("it died, and was purged"),
         Whereabouts::Removed(RemovedLetter { moved_to, id, attempts, error }) => {
             let id = MessageId::from_wire(id);
             died(attempts, error, &format!("it died, and was moved to topic {moved_to:?} as message {id}"))
         }
-        Whereabouts::Expired => {
-            is(State::Expired, "it was not popped within its ttl, or its group's max_age")
-        }
-        Whereabouts::Filtered => is(State::Skipped, "the group's filter does not match it"),
-        Whereabouts::KeyDone => is(State::Skipped, "its key was done"),
-        Whereabouts::NeverExamined => {
-            is(State::Skipped, "the group started after it, or a seek passed over it")
-        }
-        Whereabouts::SoughtOver => {
-            is(State::Skipped, "a seek passed over it, unless it was acked before that")
-        }
-        Whereabouts::Trimmed => is(State::Done, "it is finished, and how is no longer kept"),
-        Whereabouts::Acked => is(State::Done, "it was acked"),
+        Whereabouts::Expired => is("it was not popped within its ttl, or its group's max_age"),
+        Whereabouts::Filtered => is("the group's filter does not match it"),
+        Whereabouts::KeyDone => is("its key was done"),
+        Whereabouts::NeverExamined => is("the group started after it, or a seek passed over it"),
+        Whereabouts::SoughtOver => is("a seek passed over it, unless it was acked before that"),
+        Whereabouts::Trimmed => is("it is finished, and how is no longer kept"),
+        Whereabouts::Acked => is("it was acked"),
     }
 }
 

@@ -143,6 +143,7 @@ fn group_line(
         skipped: counts.skipped,
         expired: counts.expired + readiness.expired,
         damaged: counts.damaged,
+        dropped: counts.dropped,
         in_flight: group.in_flight(),
         retrying: counts.retrying,
         dead: counts.dead,

@@ -1,4 +1,6 @@
-//! Making, listing, confirming and revoking tokens, and ending a dashboard pass.
+//! Making, listing, confirming, rotating and revoking tokens, and ending a dashboard pass.
+
+use std::time::Duration;
 
 use popq_protocol::{
     limits,
@@ -21,8 +23,7 @@ pub fn create(
 ) -> Result<Answer, Refusal> {
     let (rights, conflict) = (Some(rights), |message| Err(Refusal::new(Code::Conflict, message)));
     let token = match tokens.named(&name) {
-        // An admin could otherwise learn any token's secret, leave no trace, and keep it after being revoked.
-        Some(known) if caller.token.is_some() && known.created_by != caller.token_name() => {
+        Some(known) if !may_know_the_secret(caller, known) => {
             return conflict(format!(
                 "token {name:?} exists, and only the token that made it or the one in admin.toml is given its secret again"
             ));
@@ -38,13 +39,48 @@ pub fn create(
                 created_at_ms: tx.now.wall_ms,
                 serial,
                 created_by,
-                unconfirmed: false,
+                ..Default::default()
             };
             tokens.put(&mut tx.rows, token.clone());
             token
         }
     };
     Ok(Answer::Issued(wire::Issued { token: Some(token), ..Default::default() }))
+}
+
+/// An admin could otherwise learn any token's secret, and keep it after being revoked.
+fn may_know_the_secret(caller: &Caller, token: &TokenInfo) -> bool {
+    caller.token.is_none() || token.created_by == caller.token_name()
+}
+
+/// As for [`create`], the server adds the secret.
+pub fn rotate(
+    tokens: &mut Tokens,
+    tx: &mut Transaction,
+    name: &str,
+    overlap: Duration,
+    caller: &Caller,
+) -> Result<Answer, Refusal> {
+    let known = tokens.named(name).ok_or_else(|| no_such_token(name))?;
+    if !may_know_the_secret(caller, known) {
+        let message =
+            format!("only the token that made token {name:?}, or the one in admin.toml, may rotate it");
+        return Err(Refusal::new(Code::Forbidden, message));
+    }
+    let now_ms = tx.now.wall_ms;
+    let token = TokenInfo {
+        // No secret comes again, even if the clock has stepped back.
+        rotated_at_ms: now_ms.max(known.rotated_at_ms + 1),
+        old_rotated_at_ms: known.rotated_at_ms,
+        old_until_ms: if overlap.is_zero() { 0 } else { now_ms + overlap.as_millis() as u64 },
+        ..TokenInfo::clone(known)
+    };
+    tokens.put(&mut tx.rows, token.clone());
+    Ok(Answer::Issued(wire::Issued { token: Some(token), ..Default::default() }))
+}
+
+fn no_such_token(name: &str) -> Refusal {
+    Refusal::new(Code::NotFound, format!("there is no token {name:?}"))
 }
 
 pub fn list(tokens: &Tokens) -> Answer {
@@ -62,7 +98,7 @@ pub fn confirm(tokens: &mut Tokens, tx: &mut Transaction) -> Answer {
 pub fn revoke(tokens: &mut Tokens, tx: &mut Transaction, name: &str) -> Result<Answer, Refusal> {
     match tokens.remove(&mut tx.rows, name) {
         true => Ok(Answer::Deleted(wire::Deleted {})),
-        false => Err(Refusal::new(Code::NotFound, format!("there is no token {name:?}"))),
+        false => Err(no_such_token(name)),
     }
 }
 

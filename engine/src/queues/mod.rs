@@ -18,7 +18,7 @@ use crate::{
         open_chunk::Arrival,
         settings::TopicSettings,
     },
-    transaction::Transaction,
+    transaction::{Event, Transaction},
 };
 
 /// Trimming past damage accounts for this many of the gaps within it. Any others are forgotten with the last gap.
@@ -180,16 +180,19 @@ impl Queues {
         Spread { stretch: messages.div_ceil(self.settings.queues as usize), placed: 0 }
     }
 
-    /// Adds a message at the end of its partition.
+    /// Chooses the partition of the next message.
+    pub fn partition_for(&mut self, message: &MessageRef, spread: &mut Spread) -> PartitionId {
+        PartitionId { queue: self.queue_for(message.key(), spread), priority: message.priority }
+    }
+
+    /// Adds a message at the end of the partition that was [chosen](Self::partition_for) for it.
     pub fn append(
         &mut self,
         tx: &mut Transaction,
-        spread: &mut Spread,
+        partition: PartitionId,
         arrival: Arrival,
         message: &MessageRef,
     ) {
-        let partition =
-            PartitionId { queue: self.queue_for(message.key(), spread), priority: message.priority };
         if arrival.ready_at_ms < std::mem::replace(&mut self.last_ready_ms, arrival.ready_at_ms) {
             // No chunk and no row of the index may reach across the step.
             tx.close_chunks();
@@ -295,6 +298,24 @@ impl Queues {
         }
     }
 
+    /// Tells barriers and waits what has become of a message for a group. If its header cannot be read, its barrier
+    /// goes on waiting for it.
+    pub fn announce(&self, tx: &mut Transaction, group: GroupId, place: OffsetRange, event: Event) {
+        if !tx.endings.are_wanted(self.topic) {
+            return;
+        }
+        let read = |chunk: Arc<Chunk>| {
+            Ok((chunk.origin(place.offset)?.id, chunk.delivery_labels(place.offset)?.barrier))
+        };
+        match self.chunk_for(tx, group, place).and_then(read) {
+            Ok((id, barrier)) => tx.endings.note(group, id, barrier, event),
+            Err(error) => {
+                tracing::error!(target: crate::log::TARGET, %error, "cannot read whether a message that has ended is in a barrier");
+                tx.endings.wake_all(self.topic);
+            }
+        }
+    }
+
     /// A group has finished the message for good, so it needs no copy of its own.
     pub fn drop_copy(&self, tx: &mut Transaction, group: GroupId, place: OffsetRange) {
         if self.has_trimmed(place) {
@@ -376,6 +397,18 @@ impl Queues {
         Ok(count)
     }
 
+    /// Gives the sequence of the partition's first message from `offset` on, unless there is none that can be read.
+    pub fn sequence_from(
+        &self,
+        tx: &mut Transaction,
+        partition: PartitionId,
+        offset: u64,
+    ) -> Result<Option<u64>, StoreError> {
+        let offsets = self.offsets(partition);
+        let first = self.first_readable(tx, partition, offset.max(offsets.start)..offsets.end)?;
+        Ok(first.map(|(offset, chunk)| chunk.entry(offset).sequence))
+    }
+
     /// Gives the place of the message with this id, if a partition has it.
     pub fn place_of(&self, tx: &mut Transaction, id: u64) -> Result<Option<OffsetRange>, StoreError> {
         tx.close_chunks();
@@ -389,6 +422,24 @@ impl Queues {
             {
                 let place = OffsetRange::new(indexed.range.partition(), offset, 1);
                 return Ok((chunk.origin(offset)?.id == id).then_some(place));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives the place of a message. If only a copy is left, and one of `groups` has it, it also gives that group.
+    pub fn locate(
+        &self,
+        tx: &mut Transaction,
+        id: u64,
+        groups: impl Iterator<Item = GroupId>,
+    ) -> Result<Option<(OffsetRange, Option<GroupId>)>, StoreError> {
+        if let Some(place) = self.place_of(tx, id)? {
+            return Ok(Some((place, None)));
+        }
+        for group in groups {
+            if let Some(place) = tx.rows.get(&dead::copy_of(group, id))? {
+                return Ok(Some((place, Some(group))));
             }
         }
         Ok(None)

@@ -1,7 +1,8 @@
-//! The `dead` family: the messages that a group has finished in any other way than by an ack.
+//! The `dead` family: the messages that a group has finished in any other way than by a plain ack.
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use prost::{Enumeration, Message};
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
     ids::{GroupId, PartitionId},
     key::{Key, KeyRange, Prefix},
     offset_range::OffsetRange,
+    parked::{PAGE_OFFSETS, Page},
 };
 
 /// A dead letter refers to its message, and holds what a search among letters needs.
@@ -63,6 +65,7 @@ pub enum SkipReason {
     Filtered = 1,
     KeyDone = 2,
     Expired = 3,
+    Dropped = 4,
 }
 
 fn table(group: GroupId, kind: u8) -> Prefix {
@@ -101,4 +104,32 @@ pub fn removed(group: GroupId, partition: PartitionId, offset: u64) -> Key<Remov
 
 pub fn removed_in(group: GroupId, partition: PartitionId, offsets: Range<u64>) -> KeyRange<RemovedLetter> {
     table(group, 4).partition(partition).numbered(offsets)
+}
+
+/// The page that says whether the message at this offset, which the group has yet to examine, is dropped.
+pub fn dropped_ahead(group: GroupId, partition: PartitionId, offset: u64) -> Key<Page> {
+    table(group, 5).partition(partition).number(offset / PAGE_OFFSETS).key()
+}
+
+pub fn dropped_ahead_in(group: GroupId, partition: PartitionId, offsets: Range<u64>) -> KeyRange<Page> {
+    table(group, 5)
+        .partition(partition)
+        .numbered(offsets.start / PAGE_OFFSETS..offsets.end.div_ceil(PAGE_OFFSETS))
+}
+
+pub fn result(group: GroupId, partition: PartitionId, offset: u64) -> Key<Bytes> {
+    table(group, 6).partition(partition).number(offset).key()
+}
+
+pub fn results_in(group: GroupId, partition: PartitionId, offsets: Range<u64>) -> KeyRange<Bytes> {
+    table(group, 6).partition(partition).numbered(offsets)
+}
+
+/// This row has the size of a result, so that trimming finds results without reading them.
+pub fn result_size(group: GroupId, partition: PartitionId, offset: u64) -> Key<u64> {
+    table(group, 7).partition(partition).number(offset).key()
+}
+
+pub fn result_sizes_in(group: GroupId, partition: PartitionId, offsets: Range<u64>) -> KeyRange<u64> {
+    table(group, 7).partition(partition).numbered(offsets)
 }

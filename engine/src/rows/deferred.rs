@@ -37,6 +37,9 @@ pub struct Timer {
     pub id: u64,
     #[prost(uint64, optional, tag = "3")]
     pub in_line_since_ms: Option<u64>,
+    /// Whether the message's state must be read when it falls due: it is debounced, or some group has dropped it.
+    #[prost(bool, tag = "4")]
+    pub needs_state: bool,
 }
 
 impl Queued for Timer {
@@ -69,6 +72,15 @@ pub struct DeferredState {
     /// When the message joined its topic's line, if it stands there.
     #[prost(uint64, optional, tag = "9")]
     pub in_line_since_ms: Option<u64>,
+    /// If the message is debounced, this is when the first of those that it has replaced was sent.
+    #[prost(uint64, optional, tag = "10")]
+    pub debounced_since_ms: Option<u64>,
+    /// The serial number of the barrier that the message is in.
+    #[prost(uint64, optional, tag = "11")]
+    pub barrier: Option<u64>,
+    /// The numbers of the groups that have dropped the message.
+    #[prost(uint64, repeated, tag = "12")]
+    pub dropped_by: Vec<u64>,
 }
 
 impl DeferredState {
@@ -87,7 +99,12 @@ impl DeferredState {
             None => (Order::Due, due_ms, due_ms),
         };
         let key = table(Family::Timers, topic, order as u8).number(key_time).number(id).key();
-        (order, key, Timer { time, id, in_line_since_ms: self.in_line_since_ms })
+        let needs_state = self.debounced_since_ms.is_some() || !self.dropped_by.is_empty();
+        (order, key, Timer { time, id, in_line_since_ms: self.in_line_since_ms, needs_state })
+    }
+
+    fn debounced(&self, topic: TopicId) -> Option<Key<u64>> {
+        self.debounced_since_ms.and(self.key.as_ref()).map(|key| debounced(topic, key))
     }
 }
 
@@ -125,6 +142,8 @@ struct MessageFields {
     hold: bool,
     #[prost(fixed32, optional, tag = "10")]
     checksum: Option<u32>,
+    #[prost(uint64, optional, tag = "12")]
+    barrier: Option<u64>,
 }
 
 fn table(family: Family, topic: TopicId, kind: u8) -> Prefix {
@@ -165,14 +184,32 @@ pub fn with_key_from(topic: TopicId, key: &str, id: u64) -> KeyRange<()> {
     with_key(topic, key).numbered(id..u64::MAX)
 }
 
+/// This row has the id of the key's debounced message.
+pub fn debounced(topic: TopicId, key: &str) -> Key<u64> {
+    table(Family::Timers, topic, 8).bytes(key.as_bytes()).key()
+}
+
 pub fn read_message(rows: &Rows, topic: TopicId, id: u64) -> Result<Option<DeferredMessage>, StoreError> {
-    Ok(rows.get(&message(topic, id))?.map(|MessageRow { fields, sent_at_ms }| {
-        let MessageFields { body, key, tag, properties, priority, ttl_ms, dedup_id, hold, checksum } = fields;
-        let checksum = checksum.unwrap_or_else(|| crc_fast::crc32_iscsi(&body));
-        let labels = Labels { key, tag, properties, ttl_ms, dedup_id };
-        let message = Message { body, checksum, priority: priority as u8, labels };
-        DeferredMessage { message, sent_at_ms, was_held: hold }
-    }))
+    Ok(
+        rows.get(&message(topic, id))?.map(|MessageRow { fields, sent_at_ms }| {
+            let MessageFields {
+                body,
+                key,
+                tag,
+                properties,
+                priority,
+                ttl_ms,
+                dedup_id,
+                hold,
+                checksum,
+                barrier,
+            } = fields;
+            let checksum = checksum.unwrap_or_else(|| crc_fast::crc32_iscsi(&body));
+            let labels = Labels { key, tag, properties, ttl_ms, dedup_id, barrier };
+            let message = Message { body, checksum, priority: priority as u8, labels };
+            DeferredMessage { message, sent_at_ms, was_held: hold }
+        }),
+    )
 }
 
 /// The error for a message that has a timer, and lacks one of its other rows.
@@ -184,18 +221,20 @@ pub fn missing(topic: TopicId, id: u64) -> StoreError {
 pub fn put_message(rows: &mut Rows, topic: TopicId, id: u64, deferred: DeferredMessage) {
     let DeferredMessage { message: Message { body, checksum, priority, labels }, sent_at_ms, was_held } =
         deferred;
-    let Labels { key, tag, properties, ttl_ms, dedup_id } = labels;
+    let Labels { key, tag, properties, ttl_ms, dedup_id, barrier } = labels;
     if let Some(key) = &key {
         rows.put(with_key(topic, key).number(id).key(), &());
     }
     let (priority, hold, checksum) = (priority.into(), was_held, Some(checksum));
-    let fields = MessageFields { body, key, tag, properties, priority, ttl_ms, dedup_id, hold, checksum };
+    let fields =
+        MessageFields { body, key, tag, properties, priority, ttl_ms, dedup_id, hold, checksum, barrier };
     rows.put(message(topic, id), &MessageRow { fields, sent_at_ms });
 }
 
 /// Writes a message's state, apart from its timer. `was_held` is what its last state said.
 pub fn put_state(rows: &mut Rows, topic: TopicId, id: u64, was_held: bool, new: &DeferredState) {
     rows.put(state(topic, id), new);
+    new.debounced(topic).into_iter().for_each(|key| rows.put(key, &id));
     match (was_held, new.is_held()) {
         (false, true) => rows.put(held(topic).number(id).key(), &()),
         (true, false) => rows.delete(held(topic).number(id).key::<()>()),
@@ -208,6 +247,7 @@ pub fn delete(rows: &mut Rows, topic: TopicId, id: u64, last: &DeferredState) {
     rows.note_freed(last.bytes);
     rows.delete(state(topic, id));
     rows.delete(message(topic, id));
+    last.debounced(topic).into_iter().for_each(|key| rows.delete(key));
     if last.is_held() {
         rows.delete(held(topic).number(id).key::<()>());
     }

@@ -10,7 +10,7 @@ use super::{
     queue::Queued,
 };
 
-/// A marker notes a done key, a dedup id, a cancelled message or an ended dashboard pass.
+/// A marker notes a done key, a dedup id, a deferred message that was cancelled or dropped, or an ended dashboard pass.
 /// It counts for nothing once its time is up.
 #[derive(Clone, Copy, Message)]
 pub struct Marker {
@@ -101,6 +101,11 @@ pub fn dedup_id(topic: TopicId, dedup_id: &str) -> Key<Marker> {
 
 pub fn cancelled(topic: TopicId, id: u64) -> Key<Marker> {
     key_lines::of_topic(topic).kind(1).number(id).key()
+}
+
+/// The marker of a deferred message that was removed because every group had dropped it.
+pub fn dropped(topic: TopicId, id: u64) -> Key<Marker> {
+    key_lines::of_topic(topic).kind(3).number(id).key()
 }
 
 pub fn done_key(group: GroupId, key: &[u8]) -> Key<Marker> {

@@ -17,6 +17,9 @@ pub struct Labels {
     pub ttl_ms: Option<u64>,
     #[prost(string, optional, tag = "6")]
     pub dedup_id: Option<String>,
+    /// The serial number of the barrier that the message is in.
+    #[prost(uint64, optional, tag = "8")]
+    pub barrier: Option<u64>,
 }
 
 /// The labels that decide whether a message is delivered. They are read from the same bytes as
@@ -30,6 +33,8 @@ pub struct DeliveryLabels {
     /// Without an origin, the message's sequence is its id, and it was sent when it became ready.
     #[prost(message, optional, tag = "7")]
     pub origin: Option<Origin>,
+    #[prost(uint64, optional, tag = "8")]
+    pub barrier: Option<u64>,
 }
 
 /// The id that a message's send was answered with, and the time of that send.

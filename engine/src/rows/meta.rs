@@ -65,6 +65,14 @@ pub struct DeferredCounts {
     pub bytes: u64,
 }
 
+/// A topic has this row once it has had a barrier.
+#[derive(Clone, PartialEq, Message)]
+pub struct UnfiredBarriers {
+    /// How many each group has, by the group's number. A group that has none has no entry.
+    #[prost(btree_map = "uint64, uint64", tag = "1")]
+    pub by_group: BTreeMap<u64, u64>,
+}
+
 /// A topic has this row once its index of keys has been begun.
 #[derive(Clone, Copy, Message)]
 pub struct KeysIndexed {
@@ -204,6 +212,11 @@ pub struct GroupCounts {
     /// By this time every key's bucket is full, unless the key's row says otherwise.
     #[prost(uint64, tag = "23")]
     pub buckets_full_at_ns: u64,
+    #[prost(uint64, tag = "24")]
+    pub dropped: u64,
+    /// Whether an ack of the group has ever had a result.
+    #[prost(bool, tag = "25")]
+    pub has_results: bool,
 }
 
 /// Where a group is in one partition.
@@ -227,6 +240,9 @@ pub struct CursorRow {
     /// How many offsets from `offset` on lie in gaps. Only a group that was put before a gap has any.
     #[prost(uint64, tag = "7")]
     pub in_gaps: u64,
+    /// How many messages from `offset` on are dropped.
+    #[prost(uint64, tag = "8")]
+    pub dropped: u64,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -267,6 +283,14 @@ pub fn deferred_counts(topic: TopicId) -> Key<DeferredCounts> {
 
 pub fn keys_indexed(topic: TopicId) -> Key<KeysIndexed> {
     of_topic(topic).kind(3).key()
+}
+
+pub fn schedule_count(topic: TopicId) -> Key<u64> {
+    of_topic(topic).kind(4).key()
+}
+
+pub fn unfired_barriers(topic: TopicId) -> Key<UnfiredBarriers> {
+    of_topic(topic).kind(5).key()
 }
 
 pub fn partition_end(topic: TopicId, partition: PartitionId) -> Key<PartitionEnd> {
@@ -331,6 +355,8 @@ pub struct StoredTopic {
     /// A topic has none until it has had a deferred message.
     pub deferred: Option<DeferredCounts>,
     pub keys_indexed: Option<KeysIndexed>,
+    pub schedule_count: u64,
+    pub barriers: Option<UnfiredBarriers>,
     pub partitions: BTreeMap<PartitionId, (PartitionStart, PartitionEnd)>,
     pub groups: BTreeMap<GroupId, StoredGroup>,
 }
@@ -389,6 +415,8 @@ impl Catalog {
                 topic.partitions.entry(parse_partition([a, b, c])).or_default().0 = Message::decode(value)?
             }
             [3] => topic.keys_indexed = Some(Message::decode(value)?),
+            [4] => topic.schedule_count = Message::decode(value)?,
+            [5] => topic.barriers = Some(Message::decode(value)?),
             [2, ..] => {
                 rest.advance(1);
                 let id = GroupId { topic: id, number: rest.try_get_u64().map_err(|_| UNKNOWN)? };

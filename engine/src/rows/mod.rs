@@ -5,6 +5,7 @@
 //! `docs/storage.md` lists the tables.
 
 pub mod answers;
+pub mod barriers;
 mod bodies;
 pub mod checkpoints;
 pub mod checksum;
@@ -29,6 +30,7 @@ pub mod open_chunk;
 mod overlay;
 pub mod parked;
 mod queue;
+pub mod schedules;
 pub mod settings;
 mod store;
 pub mod waiting;

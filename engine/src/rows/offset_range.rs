@@ -35,6 +35,9 @@ pub struct OffsetRange {
     /// The message has had its last attempt, and the pop that reaches it makes it a dead letter.
     #[prost(bool, tag = "9")]
     pub is_exhausted: bool,
+    /// The message was dropped while it was leased. Its lease ends when its worker is next heard from.
+    #[prost(bool, tag = "10")]
+    pub is_dropped: bool,
 }
 
 impl Queued for OffsetRange {
@@ -86,8 +89,8 @@ impl OffsetRange {
     }
 
     pub fn is_continued_by(&self, next: &Self) -> bool {
-        let state =
-            |of: &Self| (of.partition(), of.attempt, of.revives, of.is_fresh, of.claims_key, of.is_exhausted);
+        let flags = |of: &Self| [of.is_fresh, of.claims_key, of.is_exhausted, of.is_dropped];
+        let state = |of: &Self| (of.partition(), of.attempt, of.revives, flags(of));
         self.end() == next.offset && state(self) == state(next)
     }
 

@@ -15,7 +15,7 @@ use super::{
 /// How many offsets one page is for.
 pub const PAGE_OFFSETS: u64 = 1024;
 
-/// A bitmap of the parked offsets. A page that has none is deleted.
+/// A bitmap of offsets: those that are parked, or those that are dropped. A page that has none is deleted.
 #[derive(Clone, Message)]
 pub struct Page {
     /// The least bit of the first word is for the page's first offset.
@@ -60,9 +60,9 @@ impl Page {
     }
 
     /// Says whether that has changed anything.
-    pub fn set(&mut self, offset: u64, is_parked: bool) -> bool {
+    pub fn set(&mut self, offset: u64, is_member: bool) -> bool {
         let (word, bit) = position(offset);
-        let changes = self.has(offset) != is_parked;
+        let changes = self.has(offset) != is_member;
         if changes {
             self.words.resize(self.words.len().max(word + 1), 0);
             self.words[word] ^= bit;
@@ -74,7 +74,7 @@ impl Page {
         self.words.iter().all(|&word| word == 0)
     }
 
-    /// Gives those of `offsets` that are parked on this page, which has the key `key`.
+    /// Gives those of `offsets` that are on this page, which has the key `key`.
     pub fn within(&self, key: &Key<Self>, offsets: Range<u64>) -> impl Iterator<Item = u64> {
         let first = key.number().saturating_mul(PAGE_OFFSETS);
         let on_page = first.max(offsets.start)..first.saturating_add(PAGE_OFFSETS).min(offsets.end);

@@ -59,6 +59,12 @@ impl<T: Queued> RowQueue<T> {
         Ok(self.front.values().next())
     }
 
+    /// As [`first`](Self::first), with the rows behind it that are in memory.
+    pub fn firsts(&mut self, rows: &Rows) -> Result<impl Iterator<Item = &T> + use<'_, T>, StoreError> {
+        self.first(rows)?;
+        Ok(self.front.values())
+    }
+
     /// Gives the first row, and keeps nothing that it reads.
     pub fn peek(&self, rows: &Rows) -> Result<Option<T>, StoreError> {
         match (self.front.values().next(), &self.rest) {

@@ -128,6 +128,23 @@ impl TopicSettings {
             ..Default::default()
         }
     }
+
+    /// Names the settings that `other` has otherwise, as users know them.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        differing([
+            ("dedup_window", self.dedup_window_ms != other.dedup_window_ms),
+            ("retention", self.retention_ms != other.retention_ms),
+            ("max_bytes", self.max_bytes != other.max_bytes),
+            ("index", self.indexes != other.indexes),
+            ("compression", self.compression != other.compression),
+            ("notes", self.notes != other.notes),
+            ("line_delay", self.line_delay_ms != other.line_delay_ms),
+        ])
+    }
+}
+
+fn differing<const N: usize>(settings: [(&str, bool); N]) -> Vec<&str> {
+    settings.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
 }
 
 impl GroupSettings {
@@ -142,6 +159,35 @@ impl GroupSettings {
             once_for_ms: 24 * 3_600_000,
             ..Default::default()
         }
+    }
+
+    /// Names the settings that `other` has otherwise, as users know them.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let (rate, burst) = (
+            |of: Option<Rate>| of.map(|of| (of.count, of.period_ms)),
+            |of: Option<Rate>| of.unwrap_or_default().burst,
+        );
+        differing([
+            ("invisible", self.invisible_ms != other.invisible_ms),
+            ("max_in_flight", self.max_in_flight != other.max_in_flight),
+            ("max_attempts", self.max_attempts != other.max_attempts),
+            (
+                "backoff",
+                (self.backoff_min_ms, self.backoff_max_ms) != (other.backoff_min_ms, other.backoff_max_ms),
+            ),
+            ("paused", self.paused != other.paused),
+            ("per_key", self.per_key != other.per_key),
+            ("once_for", self.once_for_ms != other.once_for_ms),
+            ("tags", self.tags != other.tags),
+            ("filter", self.filter != other.filter),
+            ("max_age", self.max_age_ms != other.max_age_ms),
+            ("dead_letter_topic", self.dead_letter_topic != other.dead_letter_topic),
+            ("fair", self.fair != other.fair),
+            ("rate", rate(self.rate) != rate(other.rate)),
+            ("burst", burst(self.rate) != burst(other.rate)),
+            ("key_rate", rate(self.key_rate) != rate(other.key_rate)),
+            ("key_burst", burst(self.key_rate) != burst(other.key_rate)),
+        ])
     }
 
     pub fn forwards_dead_letters(&self) -> bool {

@@ -72,7 +72,7 @@ pub struct Wait {
     pub generation: u64,
     #[prost(uint64, tag = "3")]
     pub due_us: u64,
-    /// This finds the row of a single that was redriven. Any other has the sequence that is in its chunk.
+    /// This finds the row of a message that was redriven. Any other has the sequence that is in its chunk.
     #[prost(uint64, optional, tag = "4")]
     pub sequence: Option<u64>,
 }

@@ -1,5 +1,7 @@
 //! The messages of one send, which are stored together or not at all.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use crate::{
@@ -23,6 +25,8 @@ pub struct Envelope {
     pub labels: Labels,
     pub priority: u8,
     pub timing: Timing,
+    /// The name of the barrier that it joins. An empty one means that of the message whose ack it is sent with.
+    pub barrier: Option<String>,
 }
 
 /// When a message is to become ready. By default, that is at once.
@@ -44,8 +48,12 @@ impl Batch {
         let bodies = Vec::from_iter(messages.iter().map(|message| &message.body[..])).concat().into();
         let (sizes, checksums) =
             messages.iter().map(|message| (message.body.len() as u32, message.checksum)).unzip();
-        let envelope =
-            |Message { labels, priority, .. }| Envelope { labels, priority, timing: Timing::default() };
+        let envelope = |Message { labels, priority, .. }| Envelope {
+            labels,
+            priority,
+            timing: Timing::default(),
+            barrier: None,
+        };
         Self { bodies, sizes, checksums, envelopes: messages.into_iter().map(envelope).collect() }
     }
 
@@ -58,19 +66,22 @@ impl Batch {
         self.iter().map(|(message, _)| message.size()).sum()
     }
 
-    pub fn dedup_ids(&self) -> impl Iterator<Item = &str> {
-        self.envelopes.iter().filter_map(|envelope| envelope.labels.dedup_id.as_deref())
+    pub fn envelopes(&self) -> &[Envelope] {
+        &self.envelopes
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (MessageRef<'_>, Timing)> {
+    /// The names of the barriers that its messages join.
+    pub fn barriers(&self) -> BTreeSet<&str> {
+        self.envelopes.iter().filter_map(|envelope| envelope.barrier.as_deref()).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (MessageRef<'_>, Option<&Envelope>)> {
         let mut end = 0;
         self.sizes.iter().zip(&self.checksums).enumerate().map(move |(index, (&size, &checksum))| {
             let (start, envelope) = (end, self.envelopes.get(index));
             end += size as usize;
-            let (priority, timing) =
-                envelope.map(|envelope| (envelope.priority, envelope.timing)).unwrap_or_default();
-            let labels = envelope.map(|envelope| &envelope.labels);
-            (MessageRef { bodies: &self.bodies, body: start..end, checksum, priority, labels }, timing)
+            let (priority, labels) = (envelope.map_or(0, |of| of.priority), envelope.map(|of| &of.labels));
+            (MessageRef { bodies: &self.bodies, body: start..end, checksum, priority, labels }, envelope)
         })
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use popq_protocol::limits::REPEAT_WINDOW;
 
-use super::batch::Timing;
+use super::{batch::Timing, groups::Groups};
 use crate::{
     planted::Bug,
     queues::Queues,
     rows::{
-        MessageRef, Origin, RowQueue, Rows, StoreError, TopicId,
+        GroupId, MessageRef, OffsetRange, Origin, RowQueue, Rows, StoreError, TopicId,
         deferred::{self, DeferredMessage, DeferredState, Order, Timer},
         expiring,
         index::{self, Enqueued},
@@ -36,6 +36,12 @@ pub struct Deferred {
     line: RowQueue<Timer>,
     unasked: RowQueue<Timer>,
     asked: RowQueue<Timer>,
+}
+
+/// One deferred message.
+pub struct Kept {
+    pub id: u64,
+    pub state: DeferredState,
 }
 
 /// What a producer decides for a deferred message.
@@ -84,7 +90,13 @@ impl Deferred {
         self.counts
     }
 
-    /// Keeps a new message here unless it is ready at once, and says whether it has.
+    pub fn debounced(&self, rows: &Rows, key: &str) -> Result<Option<Kept>, StoreError> {
+        let Some(id) = rows.get(&deferred::debounced(self.topic, key))? else { return Ok(None) };
+        Ok(rows.get(&deferred::state(self.topic, id))?.map(|state| Kept { id, state }))
+    }
+
+    /// Keeps a new message here unless it is ready at once, and gives its state if it has.
+    /// The message that is `replaced` keeps its dedup id, so that a repeat of its send does not replace this one.
     pub fn defer(
         &mut self,
         queues: &Queues,
@@ -92,10 +104,22 @@ impl Deferred {
         id: u64,
         message: &MessageRef,
         timing: Timing,
-    ) -> bool {
+        replaced: Option<Kept>,
+    ) -> Option<DeferredState> {
         let (now, line_delay_ms) = (tx.now, queues.settings().line_delay_ms);
         let in_line = !timing.is_held && matches!(timing.due, Some(Due::InLineAfter(_)));
         let latest_ms = now.wall_ms.saturating_add(line_delay_ms.filter(|_| in_line).unwrap_or(u64::MAX));
+        let (mut latest_ms, mut debounced_since_ms) = (latest_ms, None);
+        if let Some(Due::Debounced { max_ms, .. }) = timing.due {
+            let since_ms =
+                replaced.as_ref().and_then(|old| old.state.debounced_since_ms).unwrap_or(now.wall_ms);
+            (latest_ms, debounced_since_ms) =
+                (since_ms.saturating_add(max_ms.unwrap_or(u64::MAX)), Some(since_ms));
+        }
+        replaced
+            .iter()
+            .filter(|_| !Bug::KeepsAReplacedMessage.is_planted())
+            .for_each(|old| self.cancel(tx, old.id, &old.state));
         let due_ms = timing.due.map(|due| now.due_ms(due).min(latest_ms));
         let mut due_ms = due_ms.filter(|&due_ms| due_ms > now.wall_ms && !Bug::IgnoresDueTimes.is_planted());
         let mut unscheduled = false;
@@ -106,13 +130,15 @@ impl Deferred {
                     && tx.deadlines.is_due(Task::EnqueueDue, self.topic, now)
                     && matches!(self.next_due(&tx.rows, line_delay_ms), Ok(Some((_, first))) if first.time <= now.over_ms()));
             if !must_wait {
-                return false;
+                return None;
             }
             (due_ms, unscheduled) = (Some(now.over_ms()), !Bug::CancelsAPlainMessage.is_planted());
         }
         let (bytes, message) = (message.size(), message.to_message());
         let state = DeferredState {
             due_ms,
+            debounced_since_ms: debounced_since_ms.filter(|_| !unscheduled),
+            barrier: message.labels.barrier,
             unscheduled,
             in_line_since_ms: in_line.then_some(now.wall_ms),
             held_us: timing.is_held.then_some(now.tick.as_micros()),
@@ -125,7 +151,26 @@ impl Deferred {
         deferred::put_message(&mut tx.rows, self.topic, id, message);
         self.counts.bytes += bytes;
         self.set_state(tx, id, None, &state);
-        true
+        Some(state)
+    }
+
+    /// Notes that a group has dropped the message. It is removed once `all` the topic's groups have.
+    pub fn note_dropped(&mut self, tx: &mut Transaction, Kept { id, state }: Kept, group: u64, all: &[u64]) {
+        let mut new = state.clone();
+        new.dropped_by.retain(|number| all.contains(number));
+        new.dropped_by.push(group);
+        if new.dropped_by.len() < all.len() {
+            self.set_state(tx, id, Some(&state), &new);
+        } else {
+            self.remove(tx, id, &state);
+            tx.put_marker(expiring::dropped(self.topic, id), id, REPEAT_WINDOW);
+        }
+    }
+
+    fn cancel(&mut self, tx: &mut Transaction, id: u64, state: &DeferredState) {
+        self.remove(tx, id, state);
+        tx.put_marker(expiring::cancelled(self.topic, id), id, REPEAT_WINDOW);
+        tx.endings.note_cancelled(self.topic, id, state);
     }
 
     /// If the line cannot be read, it counts as being there, which only delays a message.
@@ -178,6 +223,7 @@ impl Deferred {
     pub fn enqueue_due(
         &mut self,
         queues: &mut Queues,
+        groups: &mut Groups,
         tx: &mut Transaction,
         budget: usize,
     ) -> Result<usize, StoreError> {
@@ -201,20 +247,43 @@ impl Deferred {
                 }
                 found => found?,
             };
-            // The timer and the message say all that removing it needs, which saves reading its state.
-            let state = DeferredState {
+            // Mostly the timer and the message say all that removing it needs, which saves reading its state.
+            let stored =
+                timer.needs_state.then(|| tx.rows.get(&deferred::state(self.topic, id))).transpose()?;
+            let state = stored.flatten().unwrap_or_else(|| DeferredState {
                 due_ms: Some(timer.time),
                 in_line_since_ms: timer.in_line_since_ms,
                 key: message.labels.key.clone(),
                 bytes: message.view().size(),
                 ..Default::default()
-            };
+            });
+            let partition = queues.partition_for(&message.view(), &mut spread);
+            let (place, mut marks) =
+                (OffsetRange::new(partition, queues.offsets(partition).end, 1), Vec::new());
+            for &number in
+                state.dropped_by.iter().filter(|_| !Bug::ForgetsADropOfAScheduledMessage.is_planted())
+            {
+                let group = GroupId { topic: self.topic, number };
+                marks.extend(
+                    groups
+                        .get(group)
+                        .map(|of| of.drop_marks(tx, place))
+                        .transpose()?
+                        .map(|page| (group, page)),
+                );
+            }
             self.remove(tx, id, &state);
             let sequence = queues.take_ids(tx, 1);
             tx.rows.put(index::enqueued(self.topic, id), &Enqueued { sequence, committed: was_held });
             let arrival =
                 Arrival { sequence, ready_at_ms: tx.now.wall_ms, origin: Some(Origin { id, sent_at_ms }) };
-            queues.append(tx, &mut spread, arrival, &message.view());
+            queues.append(tx, partition, arrival, &message.view());
+            for (group, page) in marks {
+                groups
+                    .edit(tx, group)
+                    .into_iter()
+                    .for_each(|of| of.mark_dropped(tx, partition, page.clone(), &[place.offset]));
+            }
         }
     }
 
@@ -264,8 +333,7 @@ impl Deferred {
                 {
                     tx.rows.delete(key);
                 }
-                self.remove(tx, id, &old);
-                tx.put_marker(expiring::cancelled(self.topic, id), id, REPEAT_WINDOW);
+                self.cancel(tx, id, &old);
             }
             Decision::Commit if old.is_held() => {
                 let new = DeferredState {

@@ -1,14 +1,22 @@
-//! A topic. It owns its queues, its deferred messages and its groups.
+//! A topic. It owns its queues, deferred messages, groups, barriers and schedules.
+//!
+//! Its methods are here, and in `sending`, `dropping` and `outcomes`.
 
+mod barriers;
 mod batch;
 mod deferred;
+mod dropping;
 mod groups;
 mod key_indexer;
+mod outcomes;
 mod retention;
+mod schedules;
+pub mod sending;
 mod thinning;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use barriers::{Barrier, Barriers};
 pub use batch::{Batch, Envelope, Timing};
 use deferred::Deferred;
 pub use deferred::{Decided, Decision, LEAST_DUE_BYTES, Overdue};
@@ -16,6 +24,7 @@ use groups::Groups;
 pub use groups::NoSuchGroup;
 use key_indexer::KeyIndexer;
 pub use retention::CHUNK_ROWS;
+pub use schedules::{Edit as ScheduleEdit, Schedules};
 use thinning::{Slice, Sweep};
 
 use crate::{
@@ -24,9 +33,8 @@ use crate::{
     planted::Bug,
     queues::{Position, Queues, clock_steps},
     rows::{
-        GroupId, OffsetRange, PartitionId, Rows, StoreError, TopicId, dead, deletion, expiring,
+        GroupId, PartitionId, Rows, StoreError, TopicId, deletion,
         meta::{self, DeferredCounts, StoredGroup, StoredTopic},
-        open_chunk::Arrival,
         settings::TopicSettings,
     },
     time::Tick,
@@ -37,22 +45,14 @@ pub struct Topic {
     queues: Queues,
     deferred: Deferred,
     groups: Groups,
+    barriers: Barriers,
+    schedules: Schedules,
     /// While the topic has no group, it counts its expired messages itself.
     look_aheads: BTreeMap<PartitionId, LookAhead>,
     key_indexer: KeyIndexer,
     sweep: Sweep,
     /// The room that a send has asked for, and that is still being made.
     wanted_bytes: u64,
-}
-
-/// The dedup ids of one request, each with the id of the message that has it.
-#[derive(Default)]
-pub struct DedupIds(BTreeMap<(TopicId, String), u64>);
-
-pub struct Sent {
-    pub first_id: u64,
-    /// Each message that was not stored has its index here, with the id of the one that it repeats.
-    pub duplicates: Vec<(u32, u64)>,
 }
 
 /// Whether a topic can take a send within its `max_bytes`.
@@ -73,6 +73,8 @@ impl Topic {
         Self {
             queues,
             deferred,
+            barriers: Barriers::restore(tx, id, None),
+            schedules: Schedules::restore(tx, id, 0),
             groups: Groups::default(),
             look_aheads: BTreeMap::new(),
             key_indexer: KeyIndexer::default(),
@@ -89,6 +91,8 @@ impl Topic {
                 .collect(),
             queues: Queues::new(id, stored.settings, stored.partitions),
             deferred: Deferred::restore(tx, id, stored.deferred),
+            barriers: Barriers::restore(tx, id, stored.barriers),
+            schedules: Schedules::restore(tx, id, stored.schedule_count),
             groups: Groups::default(),
             key_indexer: KeyIndexer::default(),
             sweep: Sweep::default(),
@@ -126,6 +130,8 @@ impl Topic {
     pub fn close(self, tx: &mut Transaction) {
         tx.forget(self.id().into());
         tx.set_holding(self.id(), false);
+        tx.endings.set_counting(self.id(), false);
+        tx.endings.wake_all(self.id());
         self.groups.into_all().for_each(|group| group.close(tx));
     }
 
@@ -194,22 +200,20 @@ impl Topic {
         (self.look_aheads.values().map(LookAhead::expired).sum(), oldest.min())
     }
 
-    /// Gives the place of a message. If only a copy is left, and one of `groups` has it, it also gives that group.
-    pub fn locate<'a>(
-        &self,
-        tx: &mut Transaction,
-        id: u64,
-        groups: impl Iterator<Item = &'a Group>,
-    ) -> Result<Option<(OffsetRange, Option<GroupId>)>, StoreError> {
-        if let Some(place) = self.queues.place_of(tx, id)? {
-            return Ok(Some((place, None)));
-        }
-        for group in groups {
-            if let Some(place) = tx.rows.get(&dead::copy_of(group.id(), id))? {
-                return Ok(Some((place, Some(group.id()))));
-            }
-        }
-        Ok(None)
+    pub fn barriers(&self) -> &Barriers {
+        &self.barriers
+    }
+
+    pub fn barriers_mut(&mut self) -> &mut Barriers {
+        &mut self.barriers
+    }
+
+    pub fn schedules(&self) -> &Schedules {
+        &self.schedules
+    }
+
+    pub fn schedules_mut(&mut self) -> &mut Schedules {
+        &mut self.schedules
     }
 }
 
@@ -250,6 +254,8 @@ impl Topic {
         let id = GroupId { topic: self.id(), number: tx.take_number() };
         let group = Group::create(&self.queues, tx, id, config, targets);
         self.groups.insert(tx, group);
+        // Some of the messages that are waited for may lie before its start.
+        tx.endings.wake_all(id.topic);
         for partition in std::mem::take(&mut self.look_aheads).into_keys() {
             self.queues.set_tally(tx, partition, None);
         }
@@ -260,6 +266,7 @@ impl Topic {
         let id = self.group(name)?.id();
         self.groups.remove(id).into_iter().for_each(|group| group.delete(tx));
         self.sweep = Sweep::default();
+        self.barriers.forget_group(tx, id.number);
         let settings = TopicSettings { has_lost_a_group: true, ..self.settings().clone() };
         self.queues.configure(tx, settings);
         tx.deadlines.no_later_than(Task::LookAhead, self.id(), tx.now.tick);
@@ -267,7 +274,7 @@ impl Topic {
     }
 }
 
-/// Sending.
+/// Making room.
 impl Topic {
     /// Trims finished messages, if the topic needs that to take `bytes` more.
     pub fn make_room(&mut self, tx: &mut Transaction, bytes: u64) -> Result<Room, StoreError> {
@@ -283,43 +290,6 @@ impl Topic {
             _ if is_making_room => Room::BeingMade,
             _ => Room::Lacking,
         })
-    }
-
-    /// Reads which of the batch's dedup ids are taken, so that storing it cannot fail.
-    pub fn read_dedup_ids(
-        &self,
-        tx: &Transaction,
-        batch: &Batch,
-        taken: &mut DedupIds,
-    ) -> Result<(), StoreError> {
-        for dedup_id in batch.dedup_ids() {
-            let marker = tx.marker(&expiring::dedup_id(self.id(), dedup_id))?;
-            taken.0.extend(marker.map(|marker| ((self.id(), dedup_id.to_owned()), marker.id)));
-        }
-        Ok(())
-    }
-
-    /// Stores a batch that has room, and whose dedup ids are read. This writes nothing per group.
-    pub fn send(&mut self, tx: &mut Transaction, batch: &Batch, taken: &mut DedupIds) -> Sent {
-        let (first_id, mut spread) =
-            (self.queues.take_ids(tx, batch.count()), self.queues.spread(batch.count()));
-        let mut duplicates = Vec::new();
-        for (id, (message, timing)) in (first_id..).zip(batch.iter()) {
-            if let Some(dedup_id) = message.labels.and_then(|labels| labels.dedup_id.as_ref()) {
-                let first = *taken.0.entry((self.id(), dedup_id.clone())).or_insert(id);
-                if first != id {
-                    duplicates.push(((id - first_id) as u32, first));
-                    continue;
-                }
-                let window = Duration::from_millis(self.settings().dedup_window_ms);
-                tx.put_marker(expiring::dedup_id(self.id(), dedup_id), id, window);
-            }
-            if message.labels.is_none() || !self.deferred.defer(&self.queues, tx, id, &message, timing) {
-                let arrival = Arrival { sequence: id, ready_at_ms: tx.now.wall_ms, origin: None };
-                self.queues.append(tx, &mut spread, arrival, &message);
-            }
-        }
-        Sent { first_id, duplicates }
     }
 
     /// Does a slice of freeing finished messages: those past the retention, and others until it has the `wanted` bytes.
@@ -384,7 +354,7 @@ impl Topic {
 
     /// Makes the scheduled messages ready that are due, until `budget` is used up. Says how many bytes those were.
     pub fn enqueue_due(&mut self, tx: &mut Transaction, budget: usize) -> Result<usize, StoreError> {
-        self.deferred.enqueue_due(&mut self.queues, tx, budget)
+        self.deferred.enqueue_due(&mut self.queues, &mut self.groups, tx, budget)
     }
 }
 
@@ -426,7 +396,7 @@ impl Topic {
         if self.groups.count() == 0 && has_ttls {
             for (partition, _) in Vec::from_iter(self.queues.partitions(None)) {
                 let look_ahead = self.look_aheads.entry(partition).or_default();
-                let mut scan = Scan { queues: &self.queues, filter: None, budget };
+                let mut scan = Scan { queues: &self.queues, drops_of: None, filter: None, budget };
                 let outcome =
                     look_ahead.update(tx, &mut scan, partition, self.queues.offsets(partition).start);
                 self.queues.set_tally(tx, partition, look_ahead.tally());

@@ -29,8 +29,12 @@ pub enum Task {
     ShelveKeys,
     /// Counts or expires the waiting messages that will not be delivered, and sorts those of a fair group.
     LookAhead,
-    /// Makes a topic's scheduled messages ready. This task alone runs on the wall clock.
+    /// Makes a topic's scheduled messages ready. This task and the next run on the wall clock.
     EnqueueDue,
+    /// Sends the messages of a topic's schedules.
+    RunSchedules,
+    /// Fires a topic's barriers, and removes those that are old.
+    TendBarriers,
     /// Adds a topic's messages to its index of keys.
     IndexKeys,
     /// Removes a topic's finished messages.
@@ -42,7 +46,7 @@ pub enum Task {
 }
 
 impl Task {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Forward,
         Self::Retry,
         Self::OpenKeys,
@@ -50,15 +54,21 @@ impl Task {
         Self::ShelveKeys,
         Self::LookAhead,
         Self::EnqueueDue,
+        Self::RunSchedules,
+        Self::TendBarriers,
         Self::IndexKeys,
         Self::Trim,
         Self::ExpireRows,
         Self::Wake,
     ];
 
+    fn is_on_wall_clock(self) -> bool {
+        matches!(self, Self::EnqueueDue | Self::RunSchedules)
+    }
+
     /// The present time on the task's clock.
     fn time(self, now: Now) -> u64 {
-        if self == Self::EnqueueDue { now.over_ms() } else { now.tick.as_micros() }
+        if self.is_on_wall_clock() { now.over_ms() } else { now.tick.as_micros() }
     }
 }
 
@@ -92,13 +102,18 @@ pub struct Deadlines {
 impl Deadlines {
     /// Sets a deadline on the broker's clock, unless an earlier one is set.
     pub fn no_later_than(&mut self, task: Task, owner: impl Into<Owner>, time: Tick) {
-        debug_assert_ne!(task, Task::EnqueueDue);
+        debug_assert!(!task.is_on_wall_clock());
         self.lower(task, owner.into(), time.as_micros());
     }
 
     /// Notes that a message of the topic falls due at this time on the wall clock.
     pub fn falls_due(&mut self, topic: TopicId, at_ms: u64) {
         self.lower(Task::EnqueueDue, topic.into(), at_ms);
+    }
+
+    /// Notes that a schedule of the topic is due at this time on the wall clock.
+    pub fn runs_at(&mut self, topic: TopicId, at_ms: u64) {
+        self.lower(Task::RunSchedules, topic.into(), at_ms);
     }
 
     /// Sets a deadline `pause` from now, in place of any that is set.
@@ -156,7 +171,7 @@ impl Deadlines {
         let next_of = |task: Task| {
             let &(time, _) = self.by_time[task as usize].first()?;
             Some(match task {
-                Task::EnqueueDue => {
+                _ if task.is_on_wall_clock() => {
                     now.tick + Duration::from_millis(time.saturating_sub(now.over_ms())).min(LONGEST_SLEEP)
                 }
                 _ => Tick::from_micros(time),

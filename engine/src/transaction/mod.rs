@@ -8,10 +8,12 @@ mod answers;
 mod changes;
 mod checkpoints;
 mod deadlines;
+mod endings;
 mod key_memory;
 mod open_chunks;
 mod row_expiry;
 mod stuck;
+mod waiter;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,11 +25,14 @@ use answers::Answers;
 pub use changes::Changes;
 pub use checkpoints::Checkpoints;
 pub use deadlines::{Deadlines, Owner, Task};
+use endings::Endings;
+pub use endings::{Change, Event};
 use key_memory::KeyMemory;
 use open_chunks::OpenChunks;
 use popq_protocol::wire::reply::Answer;
 use row_expiry::{ANSWERS_LAST, RowExpiry, marker};
 use stuck::Stuck;
+pub use waiter::WaiterId;
 
 use crate::{
     bounds::Bounds,
@@ -38,10 +43,6 @@ use crate::{
     },
     time::{Now, Tick},
 };
-
-/// Ids grow, so the waiter with the least has waited longest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WaiterId(pub u64);
 
 pub struct Transaction {
     /// The time of the present command or task.
@@ -56,6 +57,7 @@ pub struct Transaction {
     pub deadlines: Deadlines,
     pub changes: Changes,
     pub stuck: Stuck,
+    pub endings: Endings,
     pub key_memory: KeyMemory,
     state: State,
     /// The group that each waiting pop waits for.
@@ -83,6 +85,7 @@ impl Transaction {
             deadlines,
             changes: Changes::default(),
             stuck: Stuck::default(),
+            endings: Endings::default(),
             key_memory: KeyMemory::default(),
             state,
             waiters: BTreeMap::new(),
@@ -136,7 +139,7 @@ impl Transaction {
         self.state.epoch
     }
 
-    /// Takes the number of a new topic, group or token.
+    /// Takes the number of a new topic, group, token or barrier.
     pub fn take_number(&mut self) -> u64 {
         self.state.next_number += 1;
         self.state.next_number - 1
@@ -171,6 +174,7 @@ impl Transaction {
     }
 
     pub fn take_woken(&mut self) -> Vec<WaiterId> {
+        self.woken.append(&mut self.endings.take_woken());
         std::mem::take(&mut self.woken)
     }
 }

@@ -19,6 +19,8 @@ impl Stuck {
             Task::RescanKeys | Task::ShelveKeys => "its keys cannot be brought up to date",
             Task::LookAhead => "its waiting messages cannot be counted or expired",
             Task::EnqueueDue => "its scheduled messages cannot be made ready",
+            Task::RunSchedules => "its schedules cannot run",
+            Task::TendBarriers => "its barriers cannot fire",
             Task::IndexKeys => "its keys cannot be indexed",
             Task::Trim => "its finished messages cannot be removed",
             Task::ExpireRows => "old requests and markers cannot be removed",

@@ -1,6 +1,6 @@
 //! Checking a token. A token's secret is its name and an HMAC of its row, so the store holds no secret.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::{
     constant_time::verify_slices_are_equal,
@@ -10,6 +10,8 @@ use aws_lc_rs::{
 use popq_engine::{Caller, FIRST_TOKEN, Tokens};
 use popq_protocol::wire::{Code, Refusal, TokenInfo};
 use tokio::sync::watch;
+
+use crate::clock::wall_ms;
 
 const PREFIX: &str = "popq_";
 
@@ -39,13 +41,12 @@ impl Access {
     }
 
     pub fn secret(&self, token: Option<&TokenInfo>) -> String {
-        let Some(TokenInfo { name, serial, created_at_ms, .. }) = token else {
+        let Some(TokenInfo { name, serial, created_at_ms, rotated_at_ms, .. }) = token else {
             return self.admin_token.clone();
         };
-        format!(
-            "{PREFIX}{name}_{}",
-            hex::encode(hmac::sign(&self.key, format!("{name} {serial} {created_at_ms}").as_bytes()))
-        )
+        let rotation = if *rotated_at_ms > 0 { format!(" {rotated_at_ms}") } else { String::new() };
+        let signed = format!("{name} {serial} {created_at_ms}{rotation}");
+        format!("{PREFIX}{name}_{}", hex::encode(hmac::sign(&self.key, signed.as_bytes())))
     }
 
     /// A secret to mix into its request ids, so that no token can be given the answer to another's request.
@@ -66,27 +67,39 @@ impl Access {
         self.by_signature(tokens, name, shown, str::to_owned)
     }
 
-    /// The token of this name, if `shown` is what `sign` makes of its secret.
+    /// The token of this name, if `shown` is what `sign` makes of its secret. For its secret before, while that
+    /// still works, it gives the token as it was then.
     pub fn by_signature(
         &self,
         tokens: &Tokens,
         name: &str,
         shown: &str,
-        sign: impl FnOnce(&str) -> String,
+        sign: impl Fn(&str) -> String,
     ) -> Result<Token, Refusal> {
-        let (token, nobody) = (tokens.named(name).cloned(), TokenInfo::default());
-        // As much work if there is none.
-        let secret = self.secret((name != FIRST_TOKEN).then(|| token.as_deref().unwrap_or(&nobody)));
-        if !is_same(shown, &sign(&secret)) || (token.is_none() && name != FIRST_TOKEN) {
-            return Err(Refusal::new(Code::Unauthenticated, "the broker does not accept this token"));
+        let refusal = || Refusal::new(Code::Unauthenticated, "the broker does not accept this token");
+        if name == FIRST_TOKEN {
+            return is_same(shown, &sign(&self.admin_token)).then_some(None).ok_or_else(refusal);
         }
-        Ok(token)
+        // As much work if there is no such token, or no old secret.
+        let token = tokens.named(name).cloned().unwrap_or_default();
+        let old = Arc::new(TokenInfo { rotated_at_ms: token.old_rotated_at_ms, ..TokenInfo::clone(&token) });
+        let works = |of: &Arc<TokenInfo>| {
+            is_same(shown, &sign(&self.secret(Some(of)))) && wall_ms() < tokens.works_until_ms(of)
+        };
+        [token, old].into_iter().find(works).map(Some).ok_or_else(refusal)
     }
 
-    /// Completes when the caller's token is revoked.
+    /// Completes when the caller's token is revoked, or its secret has run out.
     pub async fn revoked(&self, caller: &Caller) {
         let Some(token) = &caller.token else { return std::future::pending().await };
-        let _ = self.tokens.subscribe().wait_for(|tokens| !tokens.has(token)).await;
+        let mut tokens = self.tokens.subscribe();
+        loop {
+            let left_ms @ 1.. = tokens.borrow_and_update().works_until_ms(token).saturating_sub(wall_ms())
+            else {
+                return;
+            };
+            let _ = tokio::time::timeout(Duration::from_millis(left_ms), tokens.changed()).await;
+        }
     }
 }
 

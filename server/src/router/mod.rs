@@ -70,7 +70,7 @@ impl Router {
         Ok(self.sessions.for_connection(token, &hello.client, peer, over))
     }
 
-    /// Hands a request to the part that serves it. A pop that waits stops doing so when `impatient` completes.
+    /// Hands a request to the part that serves it. A call that waits stops doing so when `impatient` completes.
     pub fn call(
         &self,
         session: &Session,
@@ -97,8 +97,7 @@ impl Router {
             return Ok(Work::Outside(call.into()));
         }
         let (acks, is_look_up) = (Command::take_acks(&mut call)?, is_look_up(&call));
-        let wait =
-            if let Call::Pop(pop) = &call { Duration::from_millis(pop.wait_ms) } else { Duration::ZERO };
+        let wait = call.wait();
         let request = session.request(Command::parse(call, self.shard.rules.max_body_bytes, wall_ms())?, id);
         Ok(match acks {
             Some(acks) => Work::AckAndPop([session.request(acks, None), request]),
@@ -189,8 +188,12 @@ impl Router {
         }
         match response? {
             Response::Answer(answer) if is_look_up => Ok(Box::pin(session.hold(answer, look_up)).await),
+            Response::Answer(answer @ Answer::Outcomes(_)) => {
+                let bytes = answer.encoded_len();
+                Ok(Served { memory: Box::pin(session.budget.claim_reply(bytes, bytes)).await, answer })
+            }
             Response::Answer(answer) => Ok(self.complete(answer).into()),
-            Response::Waiting(again) => Ok(Answer::Popped(again).into()),
+            Response::Waiting(again) => Ok(again.into()),
             Response::Read(pending) => {
                 drop(look_up);
                 self.read(session, pending.into()).await
@@ -259,9 +262,10 @@ fn unsupported() -> Refusal {
 
 /// Whether the call's answer may be large, and is built whole before its size is known.
 fn is_look_up(call: &Call) -> bool {
-    use Call::{Ask, Dead, ListGroups, ListTokens, ListTopics, Show, Stats, Workers};
-    matches!(
-        call,
-        Ask(_) | Dead(_) | ListGroups(_) | ListTokens(_) | ListTopics(_) | Show(_) | Stats(_) | Workers(_)
-    )
+    use Call::{
+        Ask, Dead, DeepKeys, ListBarriers, ListGroups, ListSchedules, ListTokens, ListTopics, Show, Stats,
+        Workers,
+    };
+    matches!(call, Ask(_) | Dead(_) | DeepKeys(_) | Show(_) | Stats(_) | Workers(_))
+        || matches!(call, ListBarriers(_) | ListGroups(_) | ListSchedules(_) | ListTokens(_) | ListTopics(_))
 }

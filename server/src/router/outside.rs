@@ -39,7 +39,14 @@ impl Router {
 
     async fn search(&self, session: &Session, permit: Command, search: Search) -> Result<Served, Refusal> {
         let look_up = session.budget.claim_for_look_up().await;
-        let answer = self.shard.search(search, self.permit(session, permit).await?).await?;
+        let found = self.shard.search(search, self.permit(session, permit.clone()).await?).await?;
+        let answer = match permit.sift(found) {
+            Ok(sift) => match self.submit(session.request(sift, None)).await? {
+                Response::Answer(answer) => answer,
+                _ => return Err(unsupported()),
+            },
+            Err(found) => Answer::Found(found),
+        };
         Ok(session.hold(answer, Some(look_up)).await)
     }
 

@@ -120,7 +120,10 @@ impl Session {
         waits.try_claim(1).ok_or_else(|| match waits.is_used_up_by_this_client() {
             true => Refusal::new(
                 Code::Limit,
-                format!("{} pops wait on this connection, which is the limit", limits::MAX_WAITING_POPS),
+                format!(
+                    "{} pops and waits are under way on this connection, which is the limit",
+                    limits::MAX_WAITING_POPS
+                ),
             ),
             false => Refusal::new(Code::Unavailable, "as many pops wait as the broker allows"),
         })

@@ -19,7 +19,7 @@ use popq_engine::{
     ChunkBodies, Request, Response, Rules, Target, Tokens, WaiterId,
     rows::{Committer, Rows, Space, Store, StoreError, chunks::Chunk},
 };
-use popq_protocol::wire::{Code, Refusal, reply::Answer};
+use popq_protocol::wire::{Code, Found, Refusal};
 use popq_storage::{Activity, BodyCache, Search};
 use tokio::sync::{Semaphore, oneshot, watch};
 use waiting::WaitingPops;
@@ -174,7 +174,7 @@ impl Shard {
     }
 
     /// Reads one page of a search that the engine has permitted.
-    pub async fn search(&self, search: Search, target: Option<Target>) -> Result<Answer, Refusal> {
+    pub async fn search(&self, search: Search, target: Option<Target>) -> Result<Found, Refusal> {
         let place = self.searches.clone().acquire_owned().await.map_err(|_| stopping())?;
         let (rows, bounds) = (Rows::new(self.store.clone()), self.rules.bounds);
         tokio::task::spawn_blocking(move || (search.run(&rows, target, &bounds), place).0)

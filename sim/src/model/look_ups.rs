@@ -114,6 +114,8 @@ impl Model {
                 State::Scheduled | State::Held => topic.timed.get(&id).is_some_and(|timed| {
                     timed.ready_by.is_none() && timed.held == (place.state() == State::Held)
                 }),
+                // Only the workload of `jobs` drops messages.
+                State::Dropped => false,
                 State::InFlight => lease.is_some() && place.attempt == message.map(|message| message.attempt),
                 State::Dead => is_dead || may_be_revived || removed.is_some(),
                 State::Ready => {

@@ -35,6 +35,7 @@ impl Timed {
         self.set = when;
         self.due = match due.unwrap_or(When::AtMs(0)) {
             When::AtMs(at_ms) => (at_ms, at_ms.max(most)),
+            When::Debounce(_) => panic!("only the workload of `jobs` debounces"),
             When::DelayMs(delay_ms) | When::InLineMs(delay_ms) => (least + delay_ms, most + delay_ms),
         };
     }

@@ -142,7 +142,7 @@ fn long_lists_of_numbers_receipts_and_pairs_are_refused_as_past_a_limit() {
     let of = |batch| wire::Send { topic: "t".into(), messages: Some(batch) };
     let sizes = |count| of(wire::Batch { sizes: vec![0; count], ..Default::default() });
     let twice = |settlement| Call::Settle(wire::Settle { settlements: vec![settlement; 2] });
-    let ack = wire::settlement::Action::Ack(wire::Ack { sends: vec![sizes(2500)] });
+    let ack = wire::settlement::Action::Ack(wire::Ack { sends: vec![sizes(2500)], result: None });
     let pairs = || (0..5000).map(|n| (n.to_string(), String::new())).collect();
     let mut broker = broker_with(["a"]);
     for call in [

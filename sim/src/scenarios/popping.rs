@@ -103,7 +103,10 @@ fn a_call_past_a_limit_makes_and_stores_nothing() {
         (Call::Send(wire::Send::new("a/b", [])), Code::Invalid, "holds '/'"),
         (Call::Send(uneven.clone()), Code::Invalid, "its sizes add up to 2 bytes, and its bodies have 1"),
         (
-            settle(wire::settlement::Action::Ack(wire::Ack { sends: vec![uneven] }), [vec![0; 16].into()]),
+            settle(
+                wire::settlement::Action::Ack(wire::Ack { sends: vec![uneven], result: None }),
+                [vec![0; 16].into()],
+            ),
             Code::Invalid,
             "malformed batch",
         ),

@@ -7,7 +7,7 @@ use popq_engine::rows::{
     chunks::{self, Chunk, ChunkId},
     deferred, gaps, index,
     meta::{self, CursorRow, DeferredCounts, GroupCounts, LostOffsets, StoredTopic},
-    whole_family,
+    schedules, whole_family,
 };
 
 use super::{
@@ -40,12 +40,16 @@ impl Survey {
             copy.partitions(id, topic)?;
             copy.id_blocks(id)?;
             copy.deferred(id)?;
+            copy.schedules(id)?;
             match self.has_progress {
                 true => {
                     let mut copies = topic.groups.keys().flat_map(|&group| chunks::copies(group));
                     copies.try_for_each(|rows| copy.readable(rows.into_raw()))?;
                 }
-                false => copy.restart_groups(topic),
+                false => {
+                    copy.restart_groups(topic);
+                    copy.to.delete(meta::unfired_barriers(id));
+                }
             }
         }
         // A revocation may be among what is lost.
@@ -130,13 +134,28 @@ impl Copy<'_> {
         Ok(())
     }
 
+    /// The timers and the count are made anew from the schedules that are intact.
+    fn schedules(&mut self, topic: TopicId) -> Result<(), StoreError> {
+        let (all, mut count) = (schedules::after_name(topic, ""), 0);
+        for_each_intact(self.from, all.clone().into_raw(), |key, value| {
+            if let Ok((key, row)) = all.decode(key, value) {
+                row.timer().into_iter().for_each(|timer| self.to.put(timer.key(topic), &timer));
+                self.to.put(key, &row);
+                count += 1;
+            }
+            self.commit_if_large()
+        })?;
+        self.to.put(meta::schedule_count(topic), &count);
+        Ok(())
+    }
+
     /// Puts each group at the oldest message, with nothing but its totals.
     fn restart_groups(&mut self, topic: &StoredTopic) {
         for (&id, group) in &topic.groups {
-            let GroupCounts { acked, revived, skipped, expired, damaged, .. } = group.counts;
+            let GroupCounts { acked, revived, skipped, expired, dropped, damaged, .. } = group.counts;
             self.to.put(
                 meta::group_counts(id),
-                &GroupCounts { acked, revived, skipped, expired, damaged, ..Default::default() },
+                &GroupCounts { acked, revived, skipped, expired, dropped, damaged, ..Default::default() },
             );
             for (&partition, (start, _)) in &topic.partitions {
                 self.to.put(

@@ -77,12 +77,12 @@ impl Survey {
         }
         if !self.has_progress {
             let problem = "where the groups were is not certain: after a salvage each starts again at the oldest message, \
-                           without its dead letters, done marks and dedup ids";
+                           without its dead letters, drops, barriers, done marks and dedup ids";
             self.findings.push(problem.to_owned().into());
         }
         if let Some(error) = for_each_intact(&self.rows, (Family::Timers, whole_family()), |_, _| Ok(()))? {
             self.findings.push(
-                format!("`timers` cannot be read: {error}; scheduled messages may not fall due").into(),
+                format!("`timers` cannot be read: {error}; scheduled messages may not fall due, and schedules may be lost").into(),
             );
         }
         Ok(())

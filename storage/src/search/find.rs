@@ -48,10 +48,16 @@ pub fn page(
             start = start.max(sequence_from(rows, target, partition, offset)?);
         }
     }
+    if !(find.scheduled || find.held) {
+        start = start.max(target.sequences.start);
+    }
     let (messages, bodies) = Default::default();
     let mut page = Page { rows, find: &find, target, bounds, messages, bytes: 0, read_bytes: 0, bodies };
     let next = if find.scheduled || find.held { page.fill_from_deferred(start)? } else { page.fill(start)? };
-    Ok(wire::Found { messages: page.messages, next: next.map(|next| next.to_be_bytes().to_vec().into()) })
+    let cursor = |sequence: u64| Bytes::from(sequence.to_be_bytes().to_vec());
+    let next = next.filter(|&next| next < target.sequences.end);
+    let resume = if next.is_none() { cursor(target.sequences.end) } else { Bytes::new() };
+    Ok(wire::Found { messages: page.messages, next: next.map(cursor), resume })
 }
 
 /// Gives the sequence of the partition's first readable message from `offset` on.
@@ -75,6 +81,7 @@ fn sequence_from(
 impl Page<'_> {
     fn fill(&mut self, start: u64) -> Result<Option<u64>, StoreError> {
         let (sequences, next_stretch) = self.sequences(start)?;
+        let sequences = sequences.start..sequences.end.min(self.target.sequences.end).max(sequences.start);
         let indexed = |index: &popq_engine::rows::settings::PropertyIndex| {
             Some((index.number, self.find.properties.get(&index.property)?))
         };
@@ -118,14 +125,15 @@ impl Page<'_> {
             None if find.scheduled => rows.scan_numbers(deferred::states_from(topic, start), most)?,
             None => rows.scan_numbers(deferred::held_from(topic, start), most)?,
         };
-        for (seen, id) in ids.into_iter().enumerate() {
+        let end = self.target.sequences.end;
+        for (seen, id) in ids.into_iter().take_while(|&id| id < end).enumerate() {
             if self.is_full() || seen + 1 == most {
                 return Ok(Some(id));
             }
             let state = rows.get(&deferred::state(topic, id))?;
             let state = state.filter(|state| if state.is_held() { find.held } else { find.scheduled });
             let Some((state, found)) = state.zip(deferred::read_message(rows, topic, id)?) else { continue };
-            let (weight, priority) = (found.message.weight(), found.message.priority.into());
+            let (weight, priority) = (found.message.weight(), u32::from(found.message.priority));
             self.read_bytes += weight;
             if self.wants(found.sent_at_ms, &found.message.labels)
                 && find.priority.is_none_or(|wanted| wanted == priority)

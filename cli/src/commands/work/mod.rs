@@ -34,6 +34,7 @@ const BAD_DATA: i32 = 65;
     {\"snooze\":\"30s\"}       run the job again later, and count no attempt\n  \
     {\"retry_after\":\"30s\"}  the attempt failed; retry it then\n  \
     {\"pause_key\":\"30s\"}    pause the job's key, as after an HTTP 429, and count no attempt\n  \
+    {\"result\":\"42\"}        keep this with the ack, if it exits 0, for `popq wait`\n  \
     {\"send\":[{\"topic\":\"T\",\"body\":\"B\"}]}  send these with the ack, if it exits 0"
 )]
 pub struct Work {
@@ -148,6 +149,7 @@ impl Shared {
         let unusable = |cause| format!("{cause:#}; the command ended with: {error}");
         let outcome = file.map(|file| file.read(&error)).transpose().map_err(unusable)?.unwrap_or_default();
         outcome.sends.into_iter().for_each(|(topic, message)| job.send_on_ack(topic, message));
+        outcome.result.into_iter().for_each(|result| job.set_result(result));
         match (outcome.verdict, status.code()) {
             (Some(verdict), _) => Err(verdict),
             (None, Some(0)) => Ok(()),

@@ -20,6 +20,8 @@ pub struct Outcome {
     pub verdict: Option<JobError>,
     /// These are sent with the job's ack, each to its topic.
     pub sends: Vec<(String, Message)>,
+    /// This is kept with the job's ack.
+    pub result: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +33,8 @@ struct Fields<'a> {
     pause_key: Option<Value>,
     #[serde(borrow)]
     send: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +70,7 @@ fn parse(text: &[u8], error: &str) -> anyhow::Result<Outcome> {
     let fields: Fields = serde_json::from_slice(text)?;
     // A script that has found no time to write must not have its job acked.
     let all: BTreeMap<String, Value> = serde_json::from_slice(text)?;
-    if let Some((name, _)) = all.iter().find(|(_, value)| value.is_null()) {
+    if let Some((name, _)) = all.iter().find(|(name, value)| value.is_null() && *name != "result") {
         bail!("`{name}` is null");
     }
     let time = |name, value| jsonl::field(name, value, values::duration);
@@ -75,8 +79,15 @@ fn parse(text: &[u8], error: &str) -> anyhow::Result<Outcome> {
         time("retry_after", &fields.retry_after)?.map(|delay| JobError::retry_after(delay, error)),
         time("pause_key", &fields.pause_key)?.map(JobError::pause_key),
     ];
-    let given = verdicts.iter().flatten().count() + usize::from(fields.send.is_some());
-    ensure!(given <= 1, "it has more than one of `snooze`, `retry_after`, `pause_key` and `send`");
+    let given =
+        verdicts.iter().flatten().count() + usize::from(fields.send.is_some() || fields.result.is_some());
+    ensure!(
+        given <= 1,
+        "it has more than one of `snooze`, `retry_after`, `pause_key` and what goes with an ack"
+    );
+    // A string is kept as its text, and any other value as its JSON.
+    let text = |json: &RawValue| serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned());
+    let result = fields.result.map(text);
     let send = |(json, number): (&RawValue, usize)| {
         let message = jsonl::parse(json.get().as_bytes(), Message::new).map(Option::unwrap_or_default);
         let send =
@@ -84,7 +95,7 @@ fn parse(text: &[u8], error: &str) -> anyhow::Result<Outcome> {
         send.with_context(|| format!("message {number} of `send`"))
     };
     let sends = fields.send.into_iter().flatten().zip(1..).map(send).collect::<Result<_, _>>()?;
-    Ok(Outcome { verdict: verdicts.into_iter().flatten().next(), sends })
+    Ok(Outcome { verdict: verdicts.into_iter().flatten().next(), sends, result })
 }
 
 #[test]

@@ -153,7 +153,8 @@ async fn pause(
     Payload(Pause { topic, group, paused }): Payload<Pause>,
 ) -> Answer {
     let settings = Some(wire::GroupSettings { paused: Some(paused), ..Default::default() });
-    let put = wire::PutGroup { topic, group, mode: PutMode::Set.into(), settings, from: None };
+    let put =
+        wire::PutGroup { dry_run: false, topic, group, mode: PutMode::Set.into(), settings, from: None };
     calls.once::<wire::Groups>(0, Call::PutGroup(put)).await?;
     json(calls, &views::Done {})
 }

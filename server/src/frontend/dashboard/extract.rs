@@ -62,7 +62,7 @@ pub fn admit(router: &Router, pass: Pass, shown: &str) -> Result<(Token, Option<
     let tokens = router.access.tokens();
     let (token, pass) = router.access.by_pass(&tokens, pass, shown, wall_ms())?;
     // The page would take "try again" for a broker that is away.
-    let checked = token.iter().try_for_each(|token| tokens.check(token));
+    let checked = token.iter().try_for_each(|token| tokens.check(token, wall_ms()));
     checked.map_err(|refusal| Refusal::new(Code::Unauthenticated, refusal.message))?;
     Ok((token, pass))
 }

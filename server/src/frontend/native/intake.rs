@@ -173,17 +173,20 @@ async fn in_time<T>(read: impl Future<Output = Result<T, ReadError>>) -> Result<
     timeout(STALL, read).await.unwrap_or(Err(ReadError::Stalled)).map_err(refusal)
 }
 
-/// A pop would hold its memory for as long as it waits. One with acks does not wait.
+/// A pop or a wait would hold its memory for as long as it waits. A pop with acks does not wait.
 fn checked(request: wire::Request, length: usize) -> Result<wire::Request, Untaken> {
     if let Some(Call::Pop(pop)) = &request.call {
         limits::at_most("the size of a pop in bytes, beside its acks", length - pop.acks.len(), FREE_BYTES)
             .map_err(Untaken::Refused)?;
     }
+    if let Some(Call::Wait(_)) = &request.call {
+        limits::at_most("the size of a wait in bytes", length, FREE_BYTES).map_err(Untaken::Refused)?;
+    }
     Ok(request)
 }
 
 fn only_settles(request: &wire::Request) -> bool {
-    let sends = |settlement: &wire::Settlement| matches!(&settlement.action, Some(Action::Ack(ack)) if !ack.sends.is_empty());
+    let sends = |settlement: &wire::Settlement| matches!(&settlement.action, Some(Action::Ack(ack)) if *ack != wire::Ack::default());
     match &request.call {
         Some(Call::Settle(settle)) => !settle.settlements.iter().any(sends),
         Some(Call::Pop(pop)) => !pop.acks.is_empty(),

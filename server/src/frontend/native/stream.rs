@@ -208,5 +208,5 @@ impl Stream<'_> {
 }
 
 fn may_wait(request: &wire::Request) -> bool {
-    matches!(&request.call, Some(Call::Pop(pop)) if pop.wait_ms > 0 && pop.acks.is_empty())
+    request.call.as_ref().is_some_and(|call| !call.wait().is_zero())
 }

@@ -54,7 +54,7 @@ fn admit<'a>(sqs: &'a Arc<Sqs>, request: &'a Request) -> Result<Context<'a>, Err
     // Some actions reach the engine only through the front end's own look-ups.
     token
         .iter()
-        .try_for_each(|token| tokens.check(token))
+        .try_for_each(|token| tokens.check(token, wall_ms()))
         .map_err(|refusal| Kind::NotNow.says(refusal.message))?;
     let name = token.as_ref().map_or(FIRST_TOKEN, |token| &token.name);
     let client = format!("{CLIENT_PREFIX}{name}@{}", request.peer);

@@ -221,6 +221,7 @@ impl Change {
         let default_group = (self.group != Default::default()).then_some(self.group);
         Call::PutTopic(
             wire::PutTopic {
+                dry_run: false,
                 topic: topic.into(),
                 mode: mode.into(),
                 settings: Some(self.topic),

@@ -276,7 +276,8 @@ impl Mover {
             let mut settlements = Vec::new();
             for wire::Delivery { receipt, message, .. } in deliveries {
                 let sends = vec![self.send_for(task, message).await?];
-                settlements.push(wire::Settlement::new(Action::Ack(wire::Ack { sends }), [receipt]));
+                settlements
+                    .push(wire::Settlement::new(Action::Ack(wire::Ack { sends, result: None }), [receipt]));
             }
             let settled: wire::Settled =
                 self.calls.another().call(Call::Settle(wire::Settle { settlements })).await?;
