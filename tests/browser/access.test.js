@@ -169,6 +169,11 @@ test('a limited token sees its own topics, and acts only where it may manage', a
     pause: { ...readable, paused: true },
     redrive: { ...readable, error: null, as_of },
     'retry-now': readable,
+    'schedules?topic=payroll': undefined,
+    'barriers?topic=payroll&group=default': undefined,
+    schedule: { topic: 'readable', name: 'any', action: 'run' },
+    drop: { ...readable, id: hidden },
+    'drop-all': readable,
   };
   for (const [path, data] of Object.entries(refused)) {
     const response = await page.request.fetch(`${broker.origin}/api/${path}`, { method: data ? 'POST' : 'GET', headers, data });

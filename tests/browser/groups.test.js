@@ -103,7 +103,7 @@ test('search takes an id or a key, and says when there is nothing', async (t) =>
   const page = await the.visit(t, '/search');
   const find = async (by, fields) => {
     for (const [label, value] of Object.entries(fields)) await page.getByLabel(label, { exact: true }).fill(value);
-    await button(page, `Find by ${by}`).click();
+    await button(page, by === 'id' ? 'Find by id' : 'Find in topic').click();
   };
 
   await find('id', { 'Message id': ` ${binary} ` });

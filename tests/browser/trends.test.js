@@ -6,7 +6,7 @@ import { diagnose } from '../../server/assets/dashboard/diagnose.js';
 import { duration } from '../../server/assets/dashboard/format.js';
 import { Timeline, perSecond } from '../../server/assets/dashboard/timeline.js';
 
-const COUNTS = 'ready unmatched blocked in_flight retrying scheduled held dead acked skipped expired damaged revived waiting sent popped failed';
+const COUNTS = 'ready unmatched blocked key_limited key_paused in_flight retrying scheduled held dead acked skipped expired dropped damaged revived waiting sent popped failed';
 const IDLE = { topic: 't', group: 'g', max_in_flight: 100, stuck: null, may_read: true, ...Object.fromEntries(COUNTS.split(' ').map((name) => [name, 0])) };
 
 /** Polls once a second. `at` gives the stats at each. */
@@ -26,6 +26,8 @@ const CASES = {
   'one burst': [(s) => ({ ...flow(s), ready: s > 38 ? 5000 : 0, in_flight: 4 }), 'ok: Flowing'],
   'slow workers': [(s) => ({ ...flow(s), sent: 30 * s, ready: 20 * s, in_flight: 4 }), 'warn: Backlog is growing'],
   'a backlog that drains': [(s) => ({ ...flow(s), ready: 900 - 10 * s, oldest_ready_age_ms: 1e6 }), 'note: Catching up'],
+  'a drop from a steady backlog': [(s) => ({ ...flow(s), ready: s < 30 ? 900 : 400, dropped: s < 30 ? 0 : 500, oldest_ready_age_ms: 1e6 }), 'ok: Flowing'],
+  'a drop of everything': [(s) => ({ ready: s < 30 ? 900 : 0, dropped: s < 30 ? 0 : 900 }), 'ok: Idle'],
   'workers that left': [(s) => ({ ...flow(Math.min(s, 5)), ready: 5, oldest_ready_age_ms: 1000 * s }), 'stuck: No worker'],
   'workers that die': [(s) => ({ popped: s, revived: s, in_flight: 1 }), 'warn: Leases are running out'],
   'leases that ran out long ago': [() => ({ revived: 9 }), 'ok: Idle'],

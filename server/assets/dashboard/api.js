@@ -1,5 +1,7 @@
 // This module calls the broker's JSON API, and keeps the session that the calls carry.
 
+import { plural } from './format.js';
+
 /**
  * @typedef {object} Stats
  * @property {string} topic
@@ -19,6 +21,7 @@
  * @property {number} acked
  * @property {number} skipped
  * @property {number} expired
+ * @property {number} dropped
  * @property {number} damaged
  * @property {number} revived
  * @property {number} waiting
@@ -78,6 +81,26 @@
  * @property {string | null} client
  * @property {string | null} error
  * @property {string | null} behind
+ * @property {AckResult | null} result
+ */
+
+/**
+ * @typedef {object} Schedule
+ * @property {string} topic
+ * @property {string} name
+ * @property {string | null} cron Either this or `every_ms` is set.
+ * @property {string | null} zone
+ * @property {number | null} every_ms
+ * @property {boolean} allows_overlap
+ * @property {boolean} paused
+ * @property {number | null} next_ms
+ * @property {number | null} last_ms
+ * @property {string | null} last_id
+ * @property {number} runs
+ * @property {number} skipped
+ * @property {number} missed
+ * @property {boolean} may_read
+ * @property {boolean} may_manage
  */
 
 /**
@@ -91,7 +114,13 @@
  * @typedef {{error: string | null, count: number, last_died_at_ms: number, ids: string[]}} DeadError
  * @typedef {{as_of: number, total: number, complete: boolean, errors: DeadError[]}} Dead
  *   It covers `total` letters. A redrive that is given its `as_of` takes none that died later.
- * @typedef {{now_ms: number, topic: string, message: Message, groups: Whereabouts[]}} Shown
+ * @typedef {{now_ms: number, topic: string, message: Message, groups: Whereabouts[], may_manage: boolean}} Shown
+ * @typedef {{text: string | null, base64: string | null, bytes: number}} AckResult
+ * @typedef {{now_ms: number, schedules: Schedule[], next: string | null}} Schedules
+ * @typedef {'pause' | 'resume' | 'run' | 'delete'} ScheduleAction
+ * @typedef {Record<'pending' | 'acked' | 'dead' | 'dropped' | 'skipped' | 'expired', number>} BarrierCounts
+ * @typedef {{name: string, then: string, closed: boolean, fired: boolean} & BarrierCounts} Barrier
+ * @typedef {{complete: boolean, barriers: Barrier[]}} Barriers
  * @typedef {{complete: boolean, messages: Message[]}} Found
  * @typedef {{node: number, addr: string, role: string, lag: number | null}} ClusterNode
  * @typedef {{topic: string, group: string}} GroupName
@@ -100,7 +129,7 @@
 const SESSION = 'popq.session';
 // This is well beyond the time that a node takes to find that there is no leader.
 const READ_TIMEOUT_MS = 20_000;
-// A redrive can move 100,000 messages before it answers.
+// A redrive or a drop can take 100,000 messages before it answers.
 const WRITE_TIMEOUT_MS = 120_000;
 
 export class ApiError extends Error {
@@ -233,8 +262,12 @@ export const workers = (name) => get('group', { ...name, keys: 'no' });
 export const dead = (name) => get('dead', name);
 /** @type {(id: string) => Promise<Shown>} */
 export const message = (id) => get('message', { id });
-/** @type {(topic: string, key: string) => Promise<Found>} */
-export const find = (topic, key) => get('find', { topic, key });
+/** It takes a `topic`, and any of `key`, `state` and `group`. @type {(conditions: Record<string, string>) => Promise<Found>} */
+export const find = (conditions) => get('find', conditions);
+/** @type {(name: GroupName) => Promise<Barriers>} */
+export const barriers = (name) => get('barriers', name);
+/** An empty topic means all. @type {(place: {topic: string, after: string}) => Promise<Schedules>} */
+export const schedules = ({ topic, after }) => get('schedules', topic ? { topic, after } : { after });
 /** @type {() => Promise<{nodes: ClusterNode[]}>} */
 export const nodes = () => call('nodes');
 /** @type {(name: GroupName, error: string | null, as_of: number) => Promise<{redriven: number, complete: boolean}>} */
@@ -243,3 +276,29 @@ export const redrive = (name, error, as_of) => call('redrive', { ...name, error,
 export const pause = (name, paused) => call('pause', { ...name, paused });
 /** @type {(name: GroupName) => Promise<unknown>} */
 export const retryNow = (name) => call('retry-now', name);
+/** @type {(topic: string, name: string, action: ScheduleAction) => Promise<unknown>} */
+export const schedule = (topic, name, action) => call('schedule', { topic, name, action });
+/** @type {(name: GroupName, id: string) => Promise<{dropped: number}>} */
+export const drop = (name, id) => call('drop', { ...name, id });
+
+/**
+ * Each call does a bounded share of the work. The result is how many messages were dropped.
+ * @param {GroupName} name
+ */
+export async function dropAll(name) {
+  const bearer = session();
+  let total = 0;
+  /** @type {string | null} */
+  let cursor = null;
+  try {
+    do {
+      /** @type {{dropped: number, next: string | null}} */
+      const page = await call('drop-all', { ...name, cursor }, bearer);
+      [total, cursor] = [total + page.dropped, page.next];
+    } while (cursor !== null);
+  } catch (error) {
+    if (error instanceof ApiError && total) error.message = `the drop stopped after ${plural(total, 'message')}: ${error.message}`;
+    throw error;
+  }
+  return total;
+}

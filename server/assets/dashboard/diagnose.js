@@ -134,7 +134,7 @@ function blocked(evidence) {
       title: 'Blocked behind keys',
       detail: `${messagesAre(behindOthers(stats))} behind an earlier one of the same key${headsFail ? ', which is in backoff' : ''}.`,
       advice:
-        'A key moves on when the message that has it is acked or dies. ' +
+        'A key moves on when the message that has it is acked, dies or is dropped. ' +
         (stats.may_read ? 'Open one of the deepest keys to see which that is.' : 'A token with the pop right can see which that is.'),
     }
   );
@@ -253,12 +253,17 @@ const deadLetters = ({ stats }) =>
   };
 
 /** @type {Rule} */
-const catchingUp = ({ stats, lately }) =>
-  (stats.oldest_ready_age_ms ?? 0) >= LATELY_MS && lately.span >= TREND_MS && lately.backlog < 0 && lately.acked > 0 && {
-    level: 'note',
-    title: 'Catching up',
-    detail: `At this pace the backlog is gone in ${duration((backlog(stats) * lately.span) / -lately.backlog)}.`,
-  };
+function catchingUp({ stats, lately }) {
+  // What a drop took says nothing about the workers' pace.
+  const drained = -lately.backlog - lately.dropped;
+  return (
+    (stats.oldest_ready_age_ms ?? 0) >= LATELY_MS && lately.span >= TREND_MS && drained > 0 && lately.acked > 0 && {
+      level: 'note',
+      title: 'Catching up',
+      detail: `At this pace the backlog is gone in ${duration((backlog(stats) * lately.span) / drained)}.`,
+    }
+  );
+}
 
 /** @type {Rule} */
 function allSkipped({ stats, lately }) {

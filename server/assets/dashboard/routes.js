@@ -4,6 +4,7 @@ import { Remark } from './components/text.js';
 import { GroupPage, groupName } from './pages/group.js';
 import { NodesPage } from './pages/nodes.js';
 import { OverviewPage } from './pages/overview.js';
+import { SchedulesPage } from './pages/schedules.js';
 import { SearchPage } from './pages/search.js';
 import { h } from './vendor/preact.module.js';
 
@@ -28,7 +29,7 @@ import { h } from './vendor/preact.module.js';
  * @property {(action: () => Promise<string>) => Promise<void>} act It runs the action, and shows what that says or why it failed.
  */
 
-const TITLES = new Map([['/', 'Groups'], ['/group', 'Group'], ['/search', 'Search'], ['/nodes', 'Nodes']]);
+const TITLES = new Map([['/', 'Groups'], ['/group', 'Group'], ['/schedules', 'Schedules'], ['/search', 'Search'], ['/nodes', 'Nodes']]);
 
 let visits = 0;
 
@@ -70,5 +71,6 @@ function pageOf(props) {
   // Its forms outlast a visit, so that a search leaves the focus and the other form's text alone.
   if (route.path === '/search') return h(SearchPage, { ...props, overview });
   if (route.path === '/group') return h(GroupPage, { ...props, key: route.visit, overview });
+  if (route.path === '/schedules') return h(SchedulesPage, { ...props, key: route.visit, overview });
   return h(OverviewPage, { ...props, key: route.visit, overview });
 }

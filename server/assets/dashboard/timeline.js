@@ -8,7 +8,7 @@
  *   A counter's field is its rise in the `span` ms before `at`. A span of 0 follows a gap.
  */
 
-const COUNTERS = /** @type {const} */ (['sent', 'popped', 'acked', 'failed', 'revived', 'expired', 'skipped']);
+const COUNTERS = /** @type {const} */ (['sent', 'popped', 'acked', 'failed', 'revived', 'expired', 'skipped', 'dropped']);
 export const KEPT_MS = 300_000;
 // Actions and changes of page poll out of turn. Leaving those out bounds the number of samples.
 const CLOSEST_MS = 900;
@@ -91,7 +91,7 @@ export class Timeline {
  * @param {number} ms
  */
 export function recent(samples, ms, end = samples.length - 1) {
-  const total = { span: 0, backlog: 0, sent: 0, popped: 0, acked: 0, failed: 0, revived: 0, expired: 0, skipped: 0 };
+  const total = { span: 0, backlog: 0, sent: 0, popped: 0, acked: 0, failed: 0, revived: 0, expired: 0, skipped: 0, dropped: 0 };
   for (let index = end; index > 0 && samples[index].span > 0 && total.span < ms; index--) {
     total.span += samples[index].span;
     total.backlog += samples[index].backlog - samples[index - 1].backlog;

@@ -33,5 +33,12 @@ function Navigation({ path, withNodes }) {
   const current = path === '/group' ? '/' : path;
   /** @param {string} to */
   const link = (to) => ({ href: `#${to}`, 'aria-current': to === current ? 'page' : undefined });
-  return h('nav', null, h('a', link('/'), 'Groups'), h('a', link('/search'), 'Search'), withNodes && h('a', link('/nodes'), 'Nodes'));
+  return h(
+    'nav',
+    null,
+    h('a', link('/'), 'Groups'),
+    h('a', link('/schedules'), 'Schedules'),
+    h('a', link('/search'), 'Search'),
+    withNodes && h('a', link('/nodes'), 'Nodes'),
+  );
 }

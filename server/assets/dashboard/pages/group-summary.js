@@ -133,6 +133,7 @@ export function Totals({ stats }) {
       h(Fact, { name: 'Leases that ran out' }, count(stats.revived)),
       h(Fact, { name: 'Skipped' }, count(stats.skipped)),
       h(Fact, { name: 'Expired' }, count(stats.expired)),
+      h(Fact, { name: 'Dropped' }, count(stats.dropped)),
       h(Fact, { name: 'Topic’s size' }, bytes(stats.topic_bytes)),
       h(Fact, { name: 'Needs its oldest message' }, stats.holds_oldest ? 'yes' : 'no'),
     ),

@@ -4,11 +4,13 @@ import * as api from '../api.js';
 import { ActionButton } from '../components/action-button.js';
 import { focusCard } from '../components/card.js';
 import { Charts } from '../components/charts.js';
+import { DropAllDialog } from '../components/drop-dialogs.js';
 import { Quoted, Remark, Sentence } from '../components/text.js';
 import { diagnose } from '../diagnose.js';
 import { plural } from '../format.js';
 import { nameOf } from '../timeline.js';
 import { Component, Fragment, h } from '../vendor/preact.module.js';
+import { Barriers } from './group-barriers.js';
 import { DEAD_LETTERS, DeadLetters, RedriveDialog } from './group-dead-letters.js';
 import { Counts, DeepestKeys, Diagnosis, Settings, Totals } from './group-summary.js';
 import { Workers } from './group-workers.js';
@@ -21,6 +23,8 @@ import { Workers } from './group-workers.js';
  * @property {api.Group | string} [group] A string says why the group cannot be shown.
  * @property {api.Dead | string} [dead] A string says why the scan failed.
  * @property {Redrive | null} asking The dialog asks about this redrive.
+ * @property {api.Stats | null} dropping The dialog asks whether to drop what these count.
+ * @property {api.Barriers | string} [barriers] A string says why they cannot be shown.
  * @property {boolean} busy
  */
 
@@ -35,7 +39,7 @@ export const groupName = (query) => ({ topic: query.get('topic') ?? '', group: q
 /** @extends {Component<PageProps, State>} */
 export class GroupPage extends Component {
   /** @type {State} */
-  state = { asking: null, busy: false };
+  state = { asking: null, dropping: null, busy: false };
   #scan = noScan();
 
   get #name() {
@@ -54,8 +58,8 @@ export class GroupPage extends Component {
   async refresh({ groups }) {
     const { timeline } = this.props.poller;
     const name = this.#name;
-    const group = await api.group(name).catch(api.refusal);
-    this.setState({ group });
+    const [group, barriers] = await Promise.all([api.group(name).catch(api.refusal), api.barriers(name).catch(api.refusal)]);
+    this.setState({ group, barriers });
     if (typeof group === 'string') return;
     // An overview that is cut short may leave this group out.
     if (!groups.some((stats) => nameOf(stats) === nameOf(name))) timeline.record(group.now_ms, [group.stats]);
@@ -124,8 +128,22 @@ export class GroupPage extends Component {
     });
   }
 
+  /** @param {api.Stats} stats */
+  #askToDrop = (stats) => {
+    if (!this.state.busy) this.setState({ dropping: { ...stats } });
+  };
+
+  /**
+   * @param {api.Stats} stats
+   * @param {boolean} confirmed
+   */
+  async #answerDrop(stats, confirmed) {
+    if (this.state.dropping === stats) this.setState({ dropping: null });
+    if (confirmed) await this.#act(async () => `Dropped ${plural(await api.dropAll(this.#name), 'message')}.`);
+  }
+
   render() {
-    const { group, dead, asking, busy } = this.state;
+    const { group, dead, barriers, asking, dropping, busy } = this.state;
     const name = this.#name;
     const isShown = typeof group === 'object';
     return h(
@@ -135,29 +153,31 @@ export class GroupPage extends Component {
         'div',
         { class: 'heading' },
         h('h1', null, h(Quoted, { text: name.topic }), h('span', { class: 'quiet' }, ' / '), h(Quoted, { text: name.group })),
-        isShown && h(Actions, { stats: group.stats, busy, onRetry: this.#retryNow, onPause: this.#setPaused }),
+        isShown && h(Actions, { stats: group.stats, busy, onRetry: this.#retryNow, onPause: this.#setPaused, onDrop: this.#askToDrop }),
       ),
       isShown
-        ? h(Sections, { group, dead, busy, samples: this.props.poller.timeline.of(group.stats), onRedrive: this.#ask })
+        ? h(Sections, { group, dead, barriers, busy, samples: this.props.poller.timeline.of(group.stats), onRedrive: this.#ask })
         : h('div', { class: 'card' }, h(Remark, null, group ? h(Sentence, { text: group }) : 'Loading…')),
       asking && h(RedriveDialog, { key: asking, name, redrive: asking, onAnswer: (confirmed) => this.#answer(asking, confirmed) }),
+      dropping && h(DropAllDialog, { key: dropping, stats: dropping, onAnswer: (confirmed) => this.#answerDrop(dropping, confirmed) }),
     );
   }
 }
 
-/** @param {{stats: api.Stats, busy: boolean, onRetry: () => void, onPause: (paused: boolean) => void}} props */
-function Actions({ stats, busy, onRetry, onPause }) {
+/** @param {{stats: api.Stats, busy: boolean, onRetry: () => void, onPause: (paused: boolean) => void, onDrop: (stats: api.Stats) => void}} props */
+function Actions({ stats, busy, onRetry, onPause, onDrop }) {
   if (!stats.may_manage) return h('p', { class: 'quiet' }, `This token may ${stats.may_read ? 'look' : 'monitor'}, but not manage.`);
   return h(
     'div',
     { class: 'actions' },
+    h(ActionButton, { busy, onClick: () => onDrop(stats) }, 'Drop all unfinished'),
     h(ActionButton, { busy, onClick: onRetry }, 'Retry now'),
     h(ActionButton, { busy, onClick: () => onPause(!stats.paused) }, stats.paused ? 'Resume' : 'Pause'),
   );
 }
 
-/** @param {{group: api.Group, dead: State['dead'], samples: Sample[], busy: boolean, onRedrive: (redrive: Redrive) => void}} props */
-function Sections({ group, dead, samples, busy, onRedrive }) {
+/** @param {{group: api.Group, dead: State['dead'], barriers: State['barriers'], samples: Sample[], busy: boolean, onRedrive: (redrive: Redrive) => void}} props */
+function Sections({ group, dead, barriers, samples, busy, onRedrive }) {
   const { stats, settings, workers } = group;
   return h(
     Fragment,
@@ -166,6 +186,7 @@ function Sections({ group, dead, samples, busy, onRedrive }) {
     h(Counts, { stats }),
     h(Charts, { samples }),
     h(Workers, { group }),
+    typeof barriers === 'object' && h(Barriers, { topic: stats.topic, page: barriers }),
     h(DeadLetters, { group, dead, busy, onRedrive }),
     h('div', { class: 'columns thirds' }, h(DeepestKeys, { group }), h(Settings, { settings }), h(Totals, { stats })),
   );

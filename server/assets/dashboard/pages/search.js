@@ -1,16 +1,18 @@
-// This page finds messages by id or by key.
+// This page finds messages by id, or those of a topic by key and state.
 
 import * as api from '../api.js';
+import { DropDialog } from '../components/drop-dialogs.js';
 import { searchHref } from '../components/links.js';
 import { Remark, Sentence } from '../components/text.js';
 import { Component, Fragment, h } from '../vendor/preact.module.js';
-import { MessageDetails, MessageList, Whereabouts } from './search-results.js';
+import { MessageDetails, MessageList, Whereabouts, stateLabel } from './search-results.js';
 
 /**
  * @import { InputHTMLAttributes } from 'preact'
+ * @import { Drop } from '../components/drop-dialogs.js'
  * @import { Poller } from '../poller.js'
  * @import { PageProps } from '../routes.js'
- * @typedef {{query: URLSearchParams, poller: Poller, now: number}} Props
+ * @typedef {{query: URLSearchParams, poller: Poller, now: number, act: PageProps['act']}} Props
  */
 
 /**
@@ -19,20 +21,25 @@ import { MessageDetails, MessageList, Whereabouts } from './search-results.js';
  * @property {api.Shown | string} [shown]
  * @property {api.Found | string} [found]
  * @property {Map<string, api.Shown | string>} places It says where each message found was, by its id.
+ * @property {Drop | null} asking The dialog asks about this drop.
+ * @property {boolean} busy
  */
 
 // Where a message is takes a call of its own.
 const PLACES_PER_POLL = 20;
+const CONDITIONS = ['topic', 'key', 'state', 'group'];
+const STATES = ['unfinished', 'scheduled', 'held', 'ready', 'blocked', 'in_flight', 'retrying', 'dead', 'done', 'dropped', 'skipped', 'expired'];
 
 /** @param {PageProps} props */
-export function SearchPage({ route: { query, visit }, overview, poller, go }) {
+export function SearchPage({ route: { query, visit }, overview, poller, go, act }) {
   const topics = [...new Set(overview.groups.filter((stats) => stats.may_read).map((stats) => stats.topic))];
   /** @param {SubmitEvent} event */
   const onSubmit = (event) => {
     event.preventDefault();
     const fields = [...new FormData(/** @type {HTMLFormElement} */ (event.target))];
     // A key's spaces are part of it. Around an id or a name they come from pasting.
-    go(searchHref(fields.map(([name, value]) => [name, name === 'key' ? String(value) : String(value).trim()])));
+    const typed = fields.map(([name, value]) => [name, name === 'key' ? String(value) : String(value).trim()]);
+    go(searchHref(typed.filter(([, value]) => value)));
   };
   return h(
     Fragment,
@@ -52,11 +59,13 @@ export function SearchPage({ route: { query, visit }, overview, poller, go }) {
         { class: 'card', onSubmit },
         h(Field, { label: 'Topic', name: 'topic', query, list: 'topics' }),
         h('datalist', { id: 'topics' }, topics.map((value) => h('option', { key: value, value }))),
-        h(Field, { label: 'Key', name: 'key', query }),
-        h('button', null, 'Find by key'),
+        h(Field, { label: 'Key', name: 'key', query, required: false, placeholder: 'any' }),
+        h(StateField, { chosen: query.get('state') ?? '' }),
+        h(Field, { label: 'For group', name: 'group', query, required: false, placeholder: 'default' }),
+        h('button', null, 'Find in topic'),
       ),
     ),
-    h(Results, { key: visit, query, poller, now: overview.now_ms }),
+    h(Results, { key: visit, query, poller, act, now: overview.now_ms }),
   );
 }
 
@@ -70,10 +79,19 @@ function Field({ label, name, query, ...attributes }) {
   return h('label', null, label, h('input', input));
 }
 
+/** @param {{chosen: string}} props */
+function StateField({ chosen }) {
+  const options = ['', ...STATES].map((value) => {
+    const option = { key: value, value, defaultSelected: value === chosen };
+    return h('option', option, value ? stateLabel(value) : 'Any');
+  });
+  return h('label', null, 'State', h('select', { key: chosen, name: 'state' }, options));
+}
+
 /** @extends {Component<Props, State>} */
 class Results extends Component {
   /** @type {State} */
-  state = { places: new Map() };
+  state = { places: new Map(), asking: null, busy: false };
 
   componentDidMount() {
     this.props.poller.follow(this);
@@ -83,12 +101,14 @@ class Results extends Component {
     this.props.poller.unfollow(this);
   }
 
-  /** One message is followed as it moves. A key's list can be large, and is read once. */
+  /** One message is followed as it moves. A list can be large, and is read once. */
   async refresh() {
-    const [id, topic, key] = ['id', 'topic', 'key'].map((name) => this.props.query.get(name));
+    const { query } = this.props;
+    const id = query.get('id');
     if (id !== null) return this.setState({ shown: await api.message(id).catch(api.refusal) });
-    if (topic === null || key === null) return;
-    const found = this.state.found ?? (await api.find(topic, key).catch(api.refusal));
+    if (!query.has('topic')) return;
+    const conditions = Object.fromEntries([...query].filter(([name]) => CONDITIONS.includes(name)));
+    const found = this.state.found ?? (await api.find(conditions).catch(api.refusal));
     const places = new Map(this.state.places);
     const unplaced = typeof found === 'object' ? found.messages.filter(({ id }) => !places.has(id)) : [];
     try {
@@ -99,13 +119,44 @@ class Results extends Component {
     }
   }
 
+  /** @param {Drop} drop */
+  #ask = (drop) => {
+    if (!this.state.busy) this.setState({ asking: drop });
+  };
+
+  /**
+   * @param {Drop} drop
+   * @param {boolean} confirmed
+   */
+  async #answer(drop, confirmed) {
+    // A dialog reports its closing a moment late, when the next one may be open.
+    if (this.state.asking === drop) this.setState({ asking: null });
+    if (!confirmed) return;
+    this.setState({ busy: true });
+    await this.props.act(async () => {
+      const { dropped } = await api.drop(drop.name, drop.id);
+      // The next poll asks again where it is.
+      this.setState(({ places }) => ({ places: new Map([...places].filter(([id]) => id !== drop.id)) }));
+      return dropped ? `Dropped message ${drop.id}.` : `Message ${drop.id} had already ended, so nothing was dropped.`;
+    });
+    this.setState({ busy: false });
+  }
+
   render() {
+    const { asking } = this.state;
+    const dialog = asking && h(DropDialog, { key: asking, drop: asking, onAnswer: (confirmed) => this.#answer(asking, confirmed) });
+    return h(Fragment, null, this.#cards(), dialog);
+  }
+
+  #cards() {
     const { query, now } = this.props;
-    const { shown, found, places } = this.state;
+    const { shown, found, places, busy } = this.state;
+    const dropper = { busy, ask: this.#ask };
+    const sought = ['message', query.has('key') && 'with this key', query.has('state') && 'in this state'].filter(Boolean).join(' ');
     const answer = shown ?? found;
     if (typeof answer === 'string') return h('div', { class: 'card', role: 'alert' }, h(Remark, null, h(Sentence, { text: answer })));
-    if (typeof shown === 'object') return h(Fragment, null, h(Whereabouts, { shown }), h(MessageDetails, { shown }));
-    if (typeof found === 'object') return h(MessageList, { found, places, now });
-    return h(Remark, null, query.has('id') || query.has('key') ? 'Searching…' : 'Looking leases nothing and changes nothing.');
+    if (typeof shown === 'object') return h(Fragment, null, h(Whereabouts, { shown, dropper }), h(MessageDetails, { shown }));
+    if (typeof found === 'object') return h(MessageList, { found, places, now, sought, dropper });
+    return h(Remark, null, query.has('id') || query.has('topic') ? 'Searching…' : 'Looking leases nothing and changes nothing.');
   }
 }

@@ -17,8 +17,9 @@ use serde::Deserialize;
 use tower::ServiceExt;
 
 use super::{
-    dead_letters,
+    barriers, dead_letters, dropping,
     extract::{Answer, Parameters, Payload, SignedIn, calls_of, invalid, json, refuse},
+    schedules,
     sign_in::{sign_in, sign_out},
     views,
 };
@@ -46,6 +47,11 @@ impl Api {
             .route("/api/retry-now", post(retry_now))
             .route("/api/dead", get(dead_letters::by_error))
             .route("/api/redrive", post(dead_letters::redrive))
+            .route("/api/drop", post(dropping::one))
+            .route("/api/drop-all", post(dropping::all))
+            .route("/api/barriers", get(barriers::list))
+            .route("/api/schedules", get(schedules::list))
+            .route("/api/schedule", post(schedules::act))
             .route("/api/message", get(message))
             .route("/api/find", get(find))
             .route("/api/nodes", get(nodes));
@@ -186,26 +192,43 @@ async fn message(
     let wire::Shown { topic, stored, groups } =
         calls.call(Call::Show(wire::Show { id: id.to_wire() })).await?;
     let (message, groups) = (stored.unwrap_or_default().into(), groups.into_iter().map(Into::into).collect());
-    json(calls, &views::Shown { now_ms: wall_ms(), topic, message, groups })
+    let may_manage = calls.caller().may(Right::Manage, &topic);
+    json(calls, &views::Shown { now_ms: wall_ms(), topic, message, groups, may_manage })
 }
 
 #[derive(Deserialize)]
 struct FindQuery {
     topic: String,
-    key: String,
+    key: Option<String>,
+    /// A state as the page names it, or `unfinished`.
+    state: Option<String>,
+    /// The state is that for this group, or else for `default`.
+    group: Option<String>,
+}
+
+fn states_named(word: &str) -> Option<Vec<i32>> {
+    use wire::State::{Blocked, InFlight, Ready, Retrying};
+    let states = match word {
+        "unfinished" => vec![Ready, Blocked, InFlight, Retrying],
+        _ => vec![wire::State::from_str_name(&format!("STATE_{}", word.to_uppercase()))?],
+    };
+    Some(states.into_iter().map(i32::from).collect())
 }
 
 async fn find(
     SignedIn(mut calls): SignedIn,
-    Parameters(FindQuery { topic, key }): Parameters<FindQuery>,
+    Parameters(FindQuery { topic, key, state, group }): Parameters<FindQuery>,
 ) -> Answer {
+    let states = match state {
+        Some(word) => states_named(&word).ok_or_else(|| invalid("there is no such state"))?,
+        None => Vec::new(),
+    };
     let mut view = views::Found { complete: true, messages: Vec::new() };
     for is_deferred in [false, true] {
         let mut cursor = Some(Default::default());
         for _ in 0..MOST_PAGES {
             let Some(from) = cursor.take_if(|_| view.messages.len() < MOST_FOUND) else { break };
-            let (topic, key, max) =
-                (topic.clone(), Some(key.clone()), (MOST_FOUND - view.messages.len()) as u32);
+            let (topic, key, max) = (topic.clone(), key.clone(), (MOST_FOUND - view.messages.len()) as u32);
             let find = wire::Find {
                 topic,
                 key,
@@ -213,6 +236,8 @@ async fn find(
                 scheduled: is_deferred,
                 held: is_deferred,
                 cursor: from,
+                states: states.clone(),
+                group: group.clone(),
                 ..Default::default()
             };
             let found: wire::Found = calls.call(Call::Find(find)).await?;

@@ -2,8 +2,12 @@
 
 mod api;
 mod assets;
+mod barriers;
 mod dead_letters;
+mod dropping;
 mod extract;
+mod job_calls;
+mod schedules;
 mod sign_in;
 mod views;
 

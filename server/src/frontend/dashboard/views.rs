@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{frontend::sqs, router::Sessions};
 
-/// The page is shown this much of a body.
+/// The page is shown this much of a body or a result.
 const BODY_BYTES: usize = 4096;
 
 /// An id goes as text, since a JSON number cannot hold it.
@@ -23,6 +23,14 @@ pub fn id_text(id: u64) -> String {
 /// Turns a constant of the protocol, like `STATE_IN_FLIGHT`, into the page's word for it.
 fn word(constant: &str, prefix: &str) -> String {
     constant.trim_start_matches(prefix).to_lowercase()
+}
+
+/// Gives the start of `bytes` as text, or else as Base64 if they are not UTF-8.
+fn start_of(bytes: &[u8]) -> (Option<String>, Option<String>) {
+    match str::from_utf8(bytes) {
+        Ok(text) => (Some(text[..text.floor_char_boundary(BODY_BYTES)].to_owned()), None),
+        Err(_) => (None, Some(BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_BYTES)]))),
+    }
 }
 
 #[derive(Serialize)]
@@ -66,6 +74,7 @@ pub struct Stats {
     revived: u64,
     skipped: u64,
     expired: u64,
+    dropped: u64,
     damaged: u64,
     waiting: u64,
     paused: bool,
@@ -104,6 +113,7 @@ impl Stats {
             revived: of.revived,
             skipped: of.skipped,
             expired: of.expired,
+            dropped: of.dropped,
             damaged: of.damaged,
             waiting: of.waiting,
             paused: of.paused,
@@ -244,6 +254,7 @@ pub struct Shown {
     pub topic: String,
     pub message: Message,
     pub groups: Vec<Whereabouts>,
+    pub may_manage: bool,
 }
 
 #[derive(Serialize)]
@@ -271,10 +282,7 @@ pub struct Message {
 impl From<wire::Stored> for Message {
     fn from(wire::Stored { id, message, sent_at_ms, due_at_ms, held, .. }: wire::Stored) -> Self {
         let wire::Message { body: bytes, key, tag, properties, priority, .. } = message.unwrap_or_default();
-        let body =
-            str::from_utf8(&bytes).ok().map(|text| text[..text.floor_char_boundary(BODY_BYTES)].to_owned());
-        let body_base64 =
-            body.is_none().then(|| BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_BYTES)]));
+        let (body, body_base64) = start_of(&bytes);
         Self {
             id: id_text(id),
             key,
@@ -301,13 +309,25 @@ pub struct Whereabouts {
     client: Option<String>,
     error: Option<String>,
     behind: Option<String>,
+    result: Option<AckResult>,
+}
+
+#[derive(Serialize)]
+struct AckResult {
+    text: Option<String>,
+    base64: Option<String>,
+    bytes: usize,
 }
 
 impl From<wire::Whereabouts> for Whereabouts {
     fn from(of: wire::Whereabouts) -> Self {
         let state = word(of.state().as_str_name(), "STATE_");
-        let wire::Whereabouts { group, reason, attempt, until_ms, client, error, behind, .. } = of;
-        Self { group, state, reason, attempt, until_ms, client, error, behind: behind.map(id_text) }
+        let wire::Whereabouts { group, reason, attempt, until_ms, client, error, behind, result, .. } = of;
+        let result = result.map(|bytes| {
+            let (text, base64) = start_of(&bytes);
+            AckResult { text, base64, bytes: bytes.len() }
+        });
+        Self { group, state, reason, attempt, until_ms, client, error, behind: behind.map(id_text), result }
     }
 }
 

@@ -24,7 +24,7 @@ const OF_TOPICS: [Family; 4] = [
     }),
 ];
 
-const OF_GROUPS: [Family; 21] = [
+const OF_GROUPS: [Family; 22] = [
     ("popq_group_ready_messages", "Messages that a pop could take.", |of| of.ready.into()),
     ("popq_group_unmatched_messages", "Messages that its filter will pass over.", |of| of.unmatched.into()),
     ("popq_group_stuck", "1 if the broker fails at some of its background work.", |of| {
@@ -57,6 +57,7 @@ const OF_GROUPS: [Family; 21] = [
     ("popq_group_expired_total", "Messages that were past their ttl or the group's max_age.", |of| {
         of.expired.into()
     }),
+    ("popq_group_dropped_total", "Messages that a drop ended.", |of| of.dropped.into()),
     ("popq_group_damaged_total", "Messages that could not be read.", |of| of.damaged.into()),
 ];
 
