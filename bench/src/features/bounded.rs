@@ -162,7 +162,7 @@ fn scrape(addr: &str) -> anyhow::Result<()> {
 }
 
 /// Gives the milliseconds that `job` takes, and the most that one of a stream of small sends takes meanwhile.
-async fn beside_sends(
+pub async fn beside_sends(
     client: &Client,
     job: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<(f64, f64)> {

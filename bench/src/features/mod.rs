@@ -3,6 +3,7 @@
 mod bounded;
 mod failover;
 mod idle;
+mod jobs;
 mod retention;
 mod room;
 mod tenants;
@@ -59,6 +60,7 @@ pub async fn run(plan: &Plan, report: &mut impl FnMut(Row) -> anyhow::Result<()>
         report(row)?;
     }
     many_tenants(plan, popq, report).await?;
+    many_jobs(plan, popq, report).await?;
     bounded_work(plan, popq, report).await
 }
 
@@ -89,6 +91,40 @@ async fn many_tenants(
         });
         let run = async |(keys, period)| tenants::limited_keys(popq, keys, period).await;
         report(plan.measure("tenants-limited", &sides, run).await?)?;
+    }
+    Ok(())
+}
+
+async fn many_jobs(
+    plan: &Plan,
+    popq: &Path,
+    report: &mut impl FnMut(Row) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let alone = [(Side::Popq.name(), ())];
+    if plan.has("jobs-drop") {
+        let sides = [("unexamined".into(), false), ("parked behind keys".into(), true)];
+        let run = async |are_parked| jobs::large_drop(popq, are_parked).await;
+        let mut row = plan.measure("jobs-drop", &sides, run).await?;
+        for side in 0..sides.len() {
+            let what = format!("drop_wait_ms of {}", row.sides[side].name);
+            row.judge(what, row.sides[side].median("drop_wait_ms"), AtMost(50.0));
+        }
+        report(row)?;
+    }
+    if plan.has("jobs-barrier") {
+        let sides = [("one barrier".into(), true), ("no barrier".into(), false)];
+        let run = async |has_barrier| jobs::barrier_cycle(popq, has_barrier).await;
+        report(plan.measure("jobs-barrier", &sides, run).await?)?;
+    }
+    if plan.has("jobs-schedules") {
+        let run = async |()| jobs::many_schedules(popq).await;
+        let mut row = plan.measure("jobs-schedules", &alone, run).await?;
+        row.judge("cpu_percent with 100000 schedules", row.sides[0].median("cpu_percent"), AtMost(1.0));
+        row.judge("late_most_ms", row.sides[0].median("late_most_ms"), AtMost(50.0));
+        report(row)?;
+    }
+    if plan.has("jobs-waits") {
+        report(plan.measure("jobs-waits", &alone, async |()| jobs::many_waits(popq).await).await?)?;
     }
     Ok(())
 }

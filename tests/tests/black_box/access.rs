@@ -141,3 +141,57 @@ async fn a_token_is_not_given_the_answer_to_anothers_request() -> Result<()> {
     assert!(matches!(answer, Answer::Sent(_)), "{answer:?}");
     Ok(())
 }
+
+#[test]
+fn a_rotated_token_keeps_its_name_and_its_old_secret_works_for_the_overlap() -> Result<()> {
+    let mut broker = Broker::start(POPQ)?;
+    let made = popq(&broker, "token create mailer --send t --out old.toml --aws --json").json().remove(0);
+    assert_eq!([made.get("rotated_at"), made.get("old_secret_until")], [Some(&Value::Null); 2]);
+    let rotated = popq(&broker, "token rotate mailer --out new.toml --aws --json").json().remove(0);
+    for name in ["name", "send", "created_at", "AWS_ACCESS_KEY_ID"] {
+        assert_eq!(rotated[name], made[name]);
+    }
+    assert_ne!(rotated["AWS_SECRET_ACCESS_KEY"], made["AWS_SECRET_ACCESS_KEY"]);
+    let [from, until] = ["rotated_at", "old_secret_until"]
+        .map(|name| humantime::parse_rfc3339(rotated[name].as_str().unwrap()).unwrap());
+    assert_eq!(until.duration_since(from)?, Duration::from_secs(3600));
+
+    broker.restart()?;
+    let send_as = |profile: &str| popq(&broker, &format!("--profile {profile}.toml send t x --json"));
+    send_as("old").json();
+    send_as("new").json();
+    popq(&broker, "--profile old.toml token rotate mailer --out stolen.toml")
+        .fails(1, "lacks the admin right");
+    popq(&broker, "token rotate miler --out x.toml").fails(1, r#"there is no token "miler""#);
+
+    popq(&broker, "token rotate mailer --overlap 0s --out newest.toml --json").json();
+    send_as("newest").json();
+    for profile in ["old", "new"] {
+        send_as(profile).fails(1, "does not accept this token");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_old_secrets_connection_ends_with_the_overlap_and_its_job_can_still_be_acked() -> Result<()> {
+    let (broker, admin) = start().await?;
+    let [old, new] = ["old.toml", "new.toml"].map(|name| broker.dir().join(name));
+    admin.create_token("worker", Rights::default().pop("t")).await?.save_profile(&old)?;
+    admin.send("t", "running").await?;
+    let client = broker.client_builder().profile(old).connect().await?;
+    let consumer = client.consumer("t").invisible(LONG);
+    let running = consumer.pop(1, NOW).await?;
+
+    let (popped, rotated) = tokio::join!(consumer.pop(1, LONG), async {
+        broker.stats_when("t", |stats| stats.waiting == 1).await?;
+        anyhow::Ok(admin.rotate_token("worker", ms(200)).await?)
+    });
+    let rotated = rotated?;
+    assert_eq!(popped.unwrap_err().kind(), ErrorKind::Unauthenticated);
+    assert!(std::time::SystemTime::now() >= rotated.info.old_secret_until.unwrap());
+
+    rotated.save_profile(&new)?;
+    broker.client_builder().profile(new).connect().await?.ack([running[0].receipt()]).await?;
+    assert_eq!(admin.stats(Some("t"), None).await?[0].acked, 1);
+    Ok(())
+}

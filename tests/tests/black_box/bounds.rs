@@ -105,7 +105,7 @@ async fn a_pop_past_those_that_may_wait_is_refused_and_other_calls_go_on() -> Re
     for tag in 0..=limits::MAX_WAITING_POPS as u32 {
         writer.write(tagged(tag, waiting_pop())).await?;
     }
-    assert_refused(&reply(&mut reader).await?.1, Code::Limit, "4096 pops wait");
+    assert_refused(&reply(&mut reader).await?.1, Code::Limit, "4096 pops and waits");
     writer.write(tagged(u32::MAX, Call::ListTopics(Default::default()))).await?;
     assert!(matches!(reply(&mut reader).await?, (Some(u32::MAX), Answer::Topics(_))));
 
@@ -113,7 +113,7 @@ async fn a_pop_past_those_that_may_wait_is_refused_and_other_calls_go_on() -> Re
     let connection = session(&broker).await?;
     let (count, code, cause) = match transport() {
         Transport::Tcp => (60, Code::Unavailable, "no room to spare for a wait"),
-        _ => (limits::MAX_WAITING_POPS + 1, Code::Limit, "4096 pops wait"),
+        _ => (limits::MAX_WAITING_POPS + 1, Code::Limit, "4096 pops and waits"),
     };
     let pops = (0..count).map(|_| {
         let connection = connection.clone();

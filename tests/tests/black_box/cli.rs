@@ -7,7 +7,7 @@ fn a_message_is_sent_popped_extended_released_and_acked() -> Result<()> {
     let broker = Broker::start(POPQ)?;
     popq(&broker, "group create t default --per-key any --json").json();
     let sent = popq(&broker, "--json send t one two --key k --tag g --prop a=1=2").json();
-    assert_eq!(sent[1], json!({"id": sent[1]["id"], "duplicate": false}));
+    assert_eq!(sent[1], json!({"id": sent[1]["id"], "duplicate": false, "replaced": null}));
 
     let popped = popq(&broker, "pop t --max 5 --invisible 1h --json").json();
     assert_eq!(
@@ -41,7 +41,7 @@ fn a_message_is_sent_popped_extended_released_and_acked() -> Result<()> {
         "topic": "t", "group": "default", "ready": 0, "blocked": 0, "in_flight": 0, "retrying": 0, "scheduled": 0, "dead": 0,
         "acked": 2, "skipped": 0, "expired": 0, "revived": 0, "waiting": 0, "paused": false, "oldest_ready_age_ms": null,
         "held": 0, "damaged": 0, "topic_bytes": 34, "holds_oldest": false, "unmatched": 0, "stuck": null,
-        "key_limited": 0, "key_paused": 0, "paused_keys": 0, "at_rate": false,
+        "key_limited": 0, "key_paused": 0, "paused_keys": 0, "at_rate": false, "dropped": 0,
     });
     assert_eq!(popq(&broker, "stats --json").json(), [counts]);
     Ok(())

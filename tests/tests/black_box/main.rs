@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod barriers;
 mod bounds;
 mod certificates;
 mod chaos;
@@ -9,7 +10,9 @@ mod cli;
 mod client;
 mod cluster;
 mod damage;
+mod debounce;
 mod disk;
+mod dropping;
 mod errors;
 mod fleet;
 mod flow;
@@ -25,10 +28,13 @@ mod migration;
 #[cfg(target_os = "linux")]
 mod power;
 mod raw;
+mod results;
 mod retries;
 mod riding;
+mod schedules;
 mod search;
 mod settings;
+mod settings_file;
 mod structure;
 mod terminal;
 mod timers;

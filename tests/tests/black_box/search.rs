@@ -50,3 +50,79 @@ fn an_order_is_found_shown_and_replayed() -> Result<()> {
     popq(&broker, "show 0000000000000001").fails(1, "there is no message");
     Ok(())
 }
+
+#[test]
+fn messages_are_found_by_their_state_for_one_group() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    for line in [
+        "group create t default",
+        "group create t audit",
+        "send t done dead retrying",
+        "send t in_flight blocked --key k",
+    ] {
+        popq(&broker, &format!("{line} --json")).json();
+    }
+    let receipts = field(&popq(&broker, "pop t --max 9 --invisible 1h --json").json(), "receipt");
+    for (verb, receipt) in ["ack", "reject", "nack --delay 1h"].into_iter().zip(receipts) {
+        popq(&broker, &format!("{verb} {receipt} --json")).json();
+    }
+    popq(&broker, "send t ready --json").json();
+
+    let find = |flags: &str| popq(&broker, &format!("find t {flags} --json")).json();
+    for state in ["done", "dead", "retrying", "in_flight", "blocked", "ready"] {
+        let found = find(&format!("--state {state}"));
+        assert_eq!([field(&found, "body"), field(&found, "state")], [[state]; 2]);
+    }
+    assert_eq!(field(&find("--state unfinished"), "body"), ["retrying", "in_flight", "blocked", "ready"]);
+    assert_eq!(find("--state unfinished --group audit").len(), 6);
+    popq(&broker, "find t --state finished").fails(2, "unfinished");
+    popq(&broker, "find t --state ready --group adit").fails(1, r#""adit""#);
+    Ok(())
+}
+
+#[tokio::test]
+async fn following_shows_new_messages_once_and_makes_no_group() -> Result<()> {
+    let (broker, client) = start().await?;
+    client.send("t", Message::new("first").key("k")).await?;
+    let path = broker.dir().join("followed");
+    let mut follow = broker.popq();
+    follow.args("find t --key k --follow --limit 3 --json".split(' ')).stdout(std::fs::File::create(&path)?);
+    let mut following = popq_tests::Process::spawn(&mut follow)?;
+    logged(&path, "first").await?;
+    for body in ["second", "third"] {
+        client.send_batch("t", [Message::new("of another key"), Message::new(body).key("k")]).await?;
+        logged(&path, body).await?;
+    }
+
+    assert!(following.0.wait()?.success());
+    let text = std::fs::read_to_string(path)?;
+    let lines = text.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    assert_eq!(field(&lines, "body"), ["first", "second", "third"]);
+    assert!(client.groups("t").await?.is_empty());
+    assert_eq!(drain(&client, "t").await?.len(), 5);
+    Ok(())
+}
+
+#[test]
+fn a_dry_run_counts_what_a_new_filter_would_skip_and_changes_nothing() -> Result<()> {
+    let broker = Broker::start(POPQ)?;
+    let group = popq(&broker, "group create t default --json").json();
+    popq(&broker, "send t a b c --prop version=7 --json").json();
+    popq(&broker, "send t d e --prop version=6 --tag eu --json").json();
+
+    for (flag, count) in
+        [("--filter version=7", 2), ("--filter verison=7", 5), ("--tags eu", 3), ("--fair on", 0)]
+    {
+        let lines = popq(&broker, &format!("group set t default {flag} --dry-run --json")).json();
+        assert_eq!(lines[0]["would_skip"], count, "{flag}");
+    }
+    popq(&broker, "group set t default --tags eu --dry-run")
+        .fails(0, "3 waiting message(s) would be skipped");
+    popq(&broker, "group set t audit --tags eu --dry-run").fails(1, r#""audit""#);
+    assert_eq!(popq(&broker, "group list t --json").json(), group);
+
+    // With no terminal, nobody is asked.
+    popq(&broker, "group set t default --tags eu --json").json();
+    assert_eq!(field(&popq(&broker, "pop t --max 9 --json").json(), "body"), ["d", "e"]);
+    Ok(())
+}

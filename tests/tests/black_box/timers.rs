@@ -120,7 +120,7 @@ async fn json_lines_carry_priorities_ttls_and_dedup_ids() -> Result<()> {
         {"body": "again", "dedup_id": "d"}
         {"body": "high", "priority": 9, "delay": "1ms"}"#;
     let sent = popq_fed(&broker, "send t --jsonl - --json", lines).json();
-    assert_eq!(sent[2], json!({"id": sent[1]["id"], "duplicate": true}));
+    assert_eq!(sent[2], json!({"id": sent[1]["id"], "duplicate": true, "replaced": null}));
     broker.restart()?;
     assert_eq!(popq(&broker, "send t x --dedup-id d --json").json(), sent[2..3]);
 

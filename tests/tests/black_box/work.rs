@@ -5,7 +5,7 @@ use rustix::process::Signal;
 
 use super::*;
 
-fn work(broker: &Broker, flags: &str, script: &str) -> Command {
+pub fn work(broker: &Broker, flags: &str, script: &str) -> Command {
     let mut command = broker.popq();
     command
         .current_dir(broker.dir())
@@ -16,7 +16,7 @@ fn work(broker: &Broker, flags: &str, script: &str) -> Command {
 }
 
 /// Starts a worker whose command has a child of its own. The pipe ends when all three are gone.
-async fn work_with_a_grandchild(
+pub async fn work_with_a_grandchild(
     broker: &Broker,
     flags: &str,
 ) -> Result<(Process, std::process::ChildStdout)> {
@@ -30,7 +30,7 @@ async fn work_with_a_grandchild(
     Ok((worker, output))
 }
 
-async fn all_gone(output: std::process::ChildStdout) -> Result<()> {
+pub async fn all_gone(output: std::process::ChildStdout) -> Result<()> {
     let reading = std::thread::spawn(move || std::io::read_to_string(output));
     eventually("no command is left", async || Ok(reading.is_finished().then_some(()))).await
 }
