@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".popq.v1.Request.call.put_topic")
         .boxed(".popq.v1.Request.call.drop")
         .boxed(".popq.v1.Request.call.schedule")
+        .boxed(".popq.v1.Schedule.action.set")
         .prost_path("crate::metered")
         .bytes(["."])
         .btree_map(["."])

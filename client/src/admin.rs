@@ -114,8 +114,12 @@ impl Client {
     /// Moves a group, to replay or to skip. In the same step its leases, retries, blocked messages and
     /// done marks are voided. Its dead letters stay. It is refused while the group has a barrier that has not fired.
     pub async fn seek_group(&self, topic: &str, group: &str, to: Position) -> Result<GroupInfo, Error> {
-        let call =
-            Call::Seek(wire::Seek { topic: topic.into(), group: group.into(), to: Some(to.into_wire()) });
+        let call = Call::Seek(wire::Seek {
+            dry_run: false,
+            topic: topic.into(),
+            group: group.into(),
+            to: Some(to.into_wire()),
+        });
         self.call_for_groups(call).await?.pop().ok_or_else(Error::unexpected_answer)
     }
 

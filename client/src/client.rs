@@ -15,13 +15,9 @@ use popq_protocol::{
     limits, quoted,
     wire::{reply::Answer, request::Call},
 };
-use tokio::{
-    runtime::Handle,
-    sync::{Semaphore, watch},
-    time::Instant,
-};
+use tokio::{runtime::Handle, sync::watch, time::Instant};
 
-use crate::{Error, ErrorKind, link::Link};
+use crate::{Error, ErrorKind, link::Link, wait_places::WaitPlaces};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With a pop's wait, no retry comes after the broker has forgotten the first try.
@@ -36,8 +32,7 @@ pub(crate) struct Inner {
     pub link: Arc<Link>,
     /// One for each kind of call. `coalesce` makes them, and alone knows their types.
     pub coalescers: [OnceLock<Box<dyn Any + Send + Sync>>; 3],
-    /// The places of the requests that wait for outcomes. They leave half of the connection's to its pops.
-    pub waits: Arc<Semaphore>,
+    pub wait_places: WaitPlaces,
     runtime: Handle,
     closing: watch::Sender<bool>,
     /// All that is [busy](Client::busy) holds a receiver.
@@ -124,9 +119,9 @@ impl Client {
     /// The client's background work runs on the present runtime.
     pub(crate) fn over(link: Arc<Link>) -> Self {
         Self(Arc::new(Inner {
+            wait_places: WaitPlaces::new(link.clone()),
             link,
             coalescers: Default::default(),
-            waits: Semaphore::new(limits::MAX_WAITING_POPS / 2).into(),
             runtime: Handle::current(),
             closing: watch::Sender::new(false),
             tasks: watch::Sender::new(()),
@@ -165,7 +160,7 @@ impl Client {
     pub async fn close(&self) {
         self.0.closing.send_replace(true);
         let _ = tokio::time::timeout_at(self.deadline(), self.0.tasks.closed()).await;
-        self.0.link.close().await;
+        futures_util::future::join_all(self.0.wait_places.links().iter().map(|link| link.close())).await;
     }
 
     pub(crate) fn is_closing(&self) -> bool {

@@ -52,6 +52,7 @@ mod time;
 mod tokens;
 mod trace;
 mod wait;
+mod wait_places;
 mod worker;
 
 pub use barriers::BarrierInfo;

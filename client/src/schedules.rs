@@ -190,7 +190,7 @@ fn set(Schedule { cron, zone, every, allows_overlap }: Schedule, message: Messag
     let message = Some(wire::Message { body, checksum, ..message.labels().clone() });
     let settings =
         wire::ScheduleSettings { cron, zone, every_ms: every.map(millis), allows_overlap, message };
-    Action::Set(wire::SetSchedule { settings: Some(settings), dry_run })
+    Action::Set(wire::SetSchedule { settings: Some(settings), dry_run }.into())
 }
 
 fn info(of: wire::ScheduleInfo) -> Result<ScheduleInfo, Error> {

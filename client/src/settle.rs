@@ -135,7 +135,11 @@ impl Client {
         Ok(self
             .settle(
                 vec![receipt],
-                Action::Extend(wire::Extend { invisible_ms: millis(invisible), start: true }),
+                Action::Extend(wire::Extend {
+                    invisible_ms: millis(invisible),
+                    start: true,
+                    will_release: false,
+                }),
             )
             .await?[0])
     }
@@ -146,10 +150,19 @@ impl Client {
         receipts: impl IntoIterator<Item = Receipt>,
         invisible: Duration,
     ) -> Result<Vec<Settled>, Error> {
+        self.extend_all(Vec::from_iter(receipts), invisible, false).await
+    }
+
+    /// With `will_release`, the caller promises to release a lease that is lost once it has stopped the job.
+    pub(crate) async fn extend_all(
+        &self,
+        receipts: Vec<Receipt>,
+        invisible: Duration,
+        will_release: bool,
+    ) -> Result<Vec<Settled>, Error> {
         let invisible_ms = millis(invisible);
         limits::invisible(invisible_ms).map_err(refused)?;
-        self.settle(Vec::from_iter(receipts), Action::Extend(wire::Extend { invisible_ms, start: false }))
-            .await
+        self.settle(receipts, Action::Extend(wire::Extend { invisible_ms, start: false, will_release })).await
     }
 
     async fn settle(&self, receipts: Vec<Receipt>, action: Action) -> Result<Vec<Settled>, Error> {

@@ -116,8 +116,7 @@ impl Waiting {
 
     /// Gives the outcomes that one request finds, and waits no more for those.
     async fn next_page(&mut self, until: Instant) -> Result<Vec<Outcome>, Error> {
-        let (client, asked_at) = (self.client.clone(), Instant::now());
-        let place = client.0.waits.clone().try_acquire_owned().ok();
+        let ((link, place), asked_at) = (self.client.0.wait_places.take(), Instant::now());
         let time = if place.is_some() {
             until.saturating_duration_since(asked_at).min(limits::MAX_WAIT)
         } else {
@@ -129,13 +128,13 @@ impl Waiting {
             wait_ms: crate::time::millis(time),
         };
         let ((wait, _wanting), deadline, has_place) =
-            (Wait::until(asked_at + time), client.deadline() + time, place.is_some());
+            (Wait::until(asked_at + time), link.deadline() + time, place.is_some());
         // This comes first, so that waits dropped during an outage leave nothing running.
-        client.0.link.session(deadline).await?;
+        link.session(deadline).await?;
         // If this future is dropped, the request goes on until the broker has been told to end it.
         let request = Box::pin(async move {
             let _place = place;
-            client.0.link.call(Call::Wait(call), deadline, Some(&wait).filter(|_| !time.is_zero())).await
+            link.call(Call::Wait(call), deadline, Some(&wait).filter(|_| !time.is_zero())).await
         });
         let answered = tokio::select! {
             biased;

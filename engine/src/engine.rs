@@ -29,6 +29,8 @@ use crate::{
 const SAVE_CLOCK_EVERY: Duration = Duration::from_secs(3);
 /// The clock is saved sooner after a start, so that time passes even for a broker that keeps crashing.
 const SAVE_CLOCK_IN_GRACE: Duration = Duration::from_millis(500);
+/// Finding where one message is takes about as long as passing over this many.
+const LOOK_UP_EFFORT: u32 = 16;
 /// The year 2200. A wall clock that says more is wrong, and must not use up the ids.
 const LATEST_WALL_MS: u64 = 7_258_118_400_000;
 
@@ -49,7 +51,7 @@ pub struct Engine {
     tokens: Tokens,
     scanner: ReviveScanner,
     tx: Transaction,
-    /// About how many messages pops have parked or passed over in this round.
+    /// About how many messages commands have parked, passed over or looked up in this round.
     passed: u32,
 }
 
@@ -153,7 +155,10 @@ impl Engine {
                 *passed += tx.bounds.passed_per_pop;
                 once(tx, id.filter(|_| !command.dry_run), |tx| dropping::drop(topics, tx, &command))
             }
-            Action::Wait(command) => return wait::wait(topics, tx, &command, waiter),
+            Action::Wait(command) => {
+                *passed += LOOK_UP_EFFORT * command.ids.len() as u32;
+                return wait::wait(topics, tx, &command, waiter);
+            }
             Action::Barrier(named, action) => {
                 let (id, fire) =
                     (id.filter(|_| !matches!(action, BarrierAction::Show)), background::jobs::tend_barriers);
@@ -172,7 +177,10 @@ impl Engine {
             Action::ListSchedules { topic, after } => {
                 schedules::list(topics, tx, topic.as_deref(), &after, &caller)
             }
-            Action::Sift(sift, found) => search::sift(topics, tx, &sift, found),
+            Action::Sift(sift, found) => {
+                *passed += LOOK_UP_EFFORT * found.messages.len() as u32;
+                search::sift(topics, tx, &sift, found)
+            }
             Action::PutTopic(put) => once(tx, id, |tx| admin::put_topic(topics, tx, &put)),
             Action::PutGroup(put) => once(tx, id, |tx| admin::put_group(topics, tx, &put)),
             Action::DeleteTopic(topic) => once(tx, id, |tx| admin::delete_topic(topics, tx, &topic)),
@@ -232,7 +240,7 @@ impl Engine {
         self.tx.has_room_for_commands()
     }
 
-    /// Whether pops have taken so long that settles and background work should have their turn.
+    /// Whether commands have taken so long that settles and background work should have their turn.
     pub(crate) fn is_round_spent(&self) -> bool {
         self.passed >= self.tx.bounds.passed_per_pop
     }

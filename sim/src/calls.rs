@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use popq_engine::rows::RequestId;
 use popq_protocol::wire::{
-    self, PutMode, Refusal, Status, decide, reply::Answer, request::Call, settlement::Action,
+    self, PutMode, Refusal, Status, barrier, decide, reply::Answer, request::Call, schedule,
+    settlement::Action,
 };
 
 use super::node::{Reply, Sim};
@@ -32,7 +33,11 @@ pub fn rate(count: u64, period: Duration) -> Option<wire::Rate> {
 }
 
 pub fn extend(invisible: Duration) -> Action {
-    Action::Extend(wire::Extend { invisible_ms: invisible.as_millis() as u64, start: false })
+    Action::Extend(wire::Extend {
+        invisible_ms: invisible.as_millis() as u64,
+        start: false,
+        will_release: false,
+    })
 }
 
 pub fn nack(delay: Option<Duration>, error: &str) -> Action {
@@ -177,7 +182,12 @@ pub fn set_topic(topic: &str, settings: wire::TopicSettings) -> Call {
 
 /// `None` is now, and 0 the oldest.
 pub fn seek(topic: &str, group: &str, at_ms: Option<u64>) -> Call {
-    Call::Seek(wire::Seek { topic: topic.into(), group: group.into(), to: Some(wire::Position { at_ms }) })
+    Call::Seek(wire::Seek {
+        dry_run: false,
+        topic: topic.into(),
+        group: group.into(),
+        to: Some(wire::Position { at_ms }),
+    })
 }
 
 pub fn names(names: &[&str]) -> Option<wire::Names> {
@@ -195,6 +205,64 @@ pub fn delete_topic(topic: &str) -> Call {
 
 pub fn delete_group(topic: &str, group: &str) -> Call {
     Call::DeleteGroup(wire::DeleteGroup { topic: topic.into(), group: group.into() })
+}
+
+/// The call chooses all that is unfinished.
+pub fn drop_all() -> wire::DropMessages {
+    wire::DropMessages { topic: "t".into(), ..Default::default() }
+}
+
+pub fn debounce(delay: Duration, max: Option<Duration>) -> Option<wire::Due> {
+    let debounce =
+        wire::Debounce { delay_ms: delay.as_millis() as u64, max_ms: max.map(|max| max.as_millis() as u64) };
+    Some(wire::Due { when: Some(wire::due::When::Debounce(debounce)) })
+}
+
+pub fn ack_with_result(result: &str) -> Action {
+    Action::Ack(wire::Ack { sends: Vec::new(), result: Some(result.to_owned().into()) })
+}
+
+pub fn wait_for(group: &str, ids: impl IntoIterator<Item = u64>, time: Duration) -> Call {
+    Call::Wait(wire::Wait {
+        ids: ids.into_iter().collect(),
+        group: Some(group.into()),
+        wait_ms: time.as_millis() as u64,
+    })
+}
+
+pub const CLOSE: barrier::Action = barrier::Action::Close(wire::Act {});
+pub const SHOW: barrier::Action = barrier::Action::Show(wire::Act {});
+
+pub fn on_barrier(name: &str, action: barrier::Action) -> Call {
+    Call::Barrier(wire::Barrier { topic: "t".into(), name: name.into(), action: Some(action) })
+}
+
+/// Its message goes to the topic `done`.
+pub fn create_barrier(name: &str, group: &str) -> Call {
+    on_barrier(
+        name,
+        barrier::Action::Create(wire::CreateBarrier { then: "done".into(), group: Some(group.into()) }),
+    )
+}
+
+pub fn on_schedule(topic: &str, name: &str, action: schedule::Action) -> Call {
+    Call::Schedule(wire::Schedule { topic: topic.into(), name: name.into(), action: Some(action) }.into())
+}
+
+pub fn set_schedule(topic: &str, name: &str, settings: wire::ScheduleSettings) -> Call {
+    on_schedule(
+        topic,
+        name,
+        schedule::Action::Set(wire::SetSchedule { settings: Some(settings), dry_run: false }.into()),
+    )
+}
+
+pub fn cron(expression: &str) -> wire::ScheduleSettings {
+    wire::ScheduleSettings {
+        cron: Some(expression.into()),
+        message: Some(message("tick")),
+        ..Default::default()
+    }
 }
 
 pub fn bodies(deliveries: &[wire::Delivery]) -> Vec<String> {
@@ -301,6 +369,42 @@ impl Sim {
             panic!()
         };
         settled.statuses().next().unwrap()
+    }
+
+    /// Makes the calls for all pages, and gives the ids.
+    pub fn drop_messages(&mut self, mut request: wire::DropMessages) -> Vec<u64> {
+        let mut ids = Vec::new();
+        loop {
+            let Answer::Dropped(page) = self.call(Call::Drop(request.clone().into())) else { panic!() };
+            ids.extend(page.ids);
+            request.cursor = page.next;
+            if page.next.is_none() {
+                return ids;
+            }
+        }
+    }
+
+    /// Says how the message has ended, if it has.
+    pub fn outcome(&mut self, group: &str, id: u64) -> Option<wire::Outcome> {
+        let Answer::Outcomes(mut ended) = self.call(wait_for(group, [id], Duration::ZERO)) else { panic!() };
+        ended.outcomes.pop()
+    }
+
+    pub fn barrier(&mut self, name: &str, action: barrier::Action) -> wire::BarrierInfo {
+        let Answer::Barriers(mut page) = self.call(on_barrier(name, action)) else { panic!() };
+        page.barriers.remove(0)
+    }
+
+    pub fn schedules(&mut self) -> Vec<wire::ScheduleInfo> {
+        let Answer::Schedules(page) = self.call(Call::ListSchedules(Default::default())) else { panic!() };
+        page.schedules
+    }
+
+    /// Pops and acks all that the group `default` of a topic has ready.
+    pub fn take_all(&mut self, topic: &str) -> Vec<wire::Message> {
+        let batch = self.pop_with(wire::Pop { topic: topic.into(), ..pop(4096, Duration::from_secs(60)) });
+        self.call(settle(ACK, receipts(&batch)));
+        batch.into_iter().map(|delivery| delivery.message).collect()
     }
 
     pub fn all_stats(&mut self, topic: &str) -> Vec<wire::GroupStats> {

@@ -80,6 +80,8 @@ fn busy_broker() -> (Sim, wire::Delivery) {
         broker.settle(action, delivery);
     }
     broker.call(Call::Dead(wire::Dead { max: 1, ..dead(wire::DeadAction::Redrive) }));
+    broker.call(create_barrier("b", "default"));
+    broker.call(set_schedule("t", "s", cron("@daily")));
     (broker, batch.remove(6))
 }
 
@@ -127,6 +129,7 @@ fn frames() -> Vec<Vec<u8>> {
         reject("e"),
         extend(secs(1)),
         ack_and_send("u", [labelled("a")]),
+        ack_with_result("42"),
     ];
     let calls = [
         send([labelled("a"), wire::Message { due: Some(at(5)), priority: 3, hold: true, ..message("b") }]),
@@ -156,6 +159,39 @@ fn frames() -> Vec<Vec<u8>> {
         pause_key_of("t", "default", "k", Some(secs(1))),
         Call::Show(wire::Show { id }),
         ask("t", ms(1)),
+        send([wire::Message {
+            due: debounce(ms(5), Some(ms(9))),
+            barrier: Some("b".into()),
+            ..labelled("a")
+        }]),
+        Call::Drop(wire::DropMessages { ids: vec![id - 2, id], key: Some("k".into()), ..drop_all() }.into()),
+        Call::Drop(
+            wire::DropMessages {
+                filter: "n > 1".into(),
+                cursor: Some(wire::DropCursor {
+                    ids_end: id,
+                    sequences_end: Some(id),
+                    offset: 1,
+                    ..Default::default()
+                }),
+                ..drop_all()
+            }
+            .into(),
+        ),
+        wait_for("default", [id - 2, id], ms(5)),
+        create_barrier("c", "default"),
+        on_barrier("b", CLOSE),
+        set_schedule(
+            "t",
+            "s",
+            wire::ScheduleSettings { zone: Some("Europe/Berlin".into()), ..cron("1-5/2 30 2 L * 5#2") },
+        ),
+        set_schedule("t", "s", wire::ScheduleSettings { cron: None, every_ms: Some(1000), ..cron("") }),
+        on_schedule(
+            "t",
+            "s",
+            wire::schedule::Action::NextRuns(wire::NextRuns { after_ms: Some(id), count: 3 }),
+        ),
         seek("t", "default", Some(1)),
         retry_now("t", "default"),
         delete_group("t", "default"),

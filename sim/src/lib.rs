@@ -1,12 +1,15 @@
 //! The simulator: the real engine and pipeline on virtual time, over a store in memory.
 //!
 //! `scenarios` states the rules one at a time. `workload` makes random calls and faults from a
-//! seed, and `model`, which shares no code with the engine, audits every answer.
+//! seed, and `model`, which shares no code with the engine, audits every answer. `jobs` does the same for drops, debounces,
+//! results, barriers and schedules.
 #![expect(missing_docs, reason = "only popq's tests use this crate")]
 
 pub mod calls;
 pub mod fuzz;
 mod fuzz_log;
+#[cfg(test)]
+mod jobs;
 #[cfg(test)]
 mod model;
 mod node;
@@ -14,6 +17,8 @@ mod node;
 mod planted;
 #[cfg(test)]
 mod scenarios;
+#[cfg(test)]
+mod seeds;
 mod time;
 #[cfg(test)]
 mod workload;

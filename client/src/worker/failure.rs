@@ -24,7 +24,7 @@ pub enum Verdict {
         delay: Duration,
     },
     PauseKey(Duration),
-    /// There is no lease left to settle.
+    /// The lease is lost, or its message was dropped.
     Lost,
 }
 

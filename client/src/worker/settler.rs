@@ -93,7 +93,8 @@ async fn tell(client: &Client, job: &Job, verdict: &Verdict) -> Result<Settled, 
         Verdict::Reject { error } => lease.reject(error).await,
         Verdict::Release { delay } => lease.release_after(*delay).await,
         Verdict::PauseKey(pause) => lease.release_and_pause_key(*pause).await,
-        Verdict::Lost => Ok(Settled::LeaseLost),
+        // If the message was dropped, this frees its key. If the call fails, the lease runs out.
+        Verdict::Lost => lease.release().await.or(Ok(Settled::LeaseLost)),
     }
 }
 

@@ -40,14 +40,17 @@ impl Control {
                 continue;
             }
             let jobs = self.jobs(is_live);
-            let renewed =
-                match self.client.extend(jobs.iter().map(|job| job.delivery().receipt()), invisible).await {
-                    Ok(renewed) => renewed,
-                    Err(error) => match pause_after(error).await {
-                        Ok(()) => continue,
-                        Err(error) => return error,
-                    },
-                };
+            let renewed = match self
+                .client
+                .extend_all(jobs.iter().map(|job| job.delivery().receipt()).collect(), invisible, true)
+                .await
+            {
+                Ok(renewed) => renewed,
+                Err(error) => match pause_after(error).await {
+                    Ok(()) => continue,
+                    Err(error) => return error,
+                },
+            };
             for (job, renewed) in jobs.iter().zip(renewed) {
                 let mut state = job.state();
                 match (renewed, state.phase) {

@@ -17,7 +17,9 @@ use crate::{
 /// While a topic is missing or full, its message is tried this often.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// The most topics whose schedules one round runs, and whose barriers it fires.
-const TOPICS_PER_ROUND: usize = 8;
+const TOPICS_PER_ROUND: usize = 4;
+/// Asking this many groups whether a message is unfinished costs about as much as a run.
+const GROUPS_PER_RUN: usize = 4;
 
 pub fn run_schedules(topics: &mut Topics, tx: &mut Transaction) {
     for owner in Vec::from_iter(tx.deadlines.due(Task::RunSchedules, tx.now).take(TOPICS_PER_ROUND)) {
@@ -41,15 +43,18 @@ pub fn run_schedules(topics: &mut Topics, tx: &mut Transaction) {
 
 fn run_slice(topics: &mut Topics, tx: &mut Transaction, id: TopicId, most: usize) -> Result<(), Refusal> {
     let Some(topic) = topics.edit(tx, id) else { return Ok(()) };
-    let (mut runs, mut skips) = (Vec::new(), Vec::new());
-    for (edit, due_ms) in topic.schedules_mut().due(tx, most)? {
+    let (mut runs, max_bytes) = (Vec::new(), topic.settings().max_bytes);
+    let most = most.div_ceil(1 + topic.groups().count() / GROUPS_PER_RUN);
+    for (mut edit, due_ms) in topic.schedules_mut().due(tx, most)? {
         match edit.row.last_id.filter(|_| !edit.row.settings.allows_overlap) {
-            Some(last) if topic.is_unfinished(tx, last)? => skips.push(edit),
-            _ => runs.push((edit, due_ms)),
+            Some(last) if topic.is_unfinished(tx, last)? => edit.row.skipped += 1,
+            // There will never be room for it, and it must not hold up the others.
+            _ if max_bytes > 0 && edit.message(due_ms).view().size() > max_bytes => edit.row.missed += 1,
+            _ => {
+                runs.push((edit, due_ms));
+                continue;
+            }
         }
-    }
-    for mut edit in skips {
-        edit.row.skipped += 1;
         topic.schedules_mut().store(tx, &edit);
     }
     let (name, batch) = (
@@ -95,7 +100,7 @@ fn fire_slice(
 ) -> Result<Option<(String, Refusal)>, Refusal> {
     let (mut budget, mut refused) = (tx.bounds.slice_timers, None);
     while let Some(topic) = topics.edit(tx, id)
-        && let Some(mut barrier) = topic.barriers_mut().next_to_fire(tx, &mut budget)?
+        && let Some(mut barrier) = topic.next_barrier_to_fire(tx, &mut budget)?
     {
         let group = topic.groups().get(GroupId { topic: id, number: barrier.row.group });
         let message = barrier.message(topic.name(), group.map_or("", |group| &group.settings().name));

@@ -74,7 +74,8 @@ pub fn barrier(wire::Barrier { topic, name, action }: wire::Barrier) -> Result<A
 pub fn schedule(call: wire::Schedule, max_body_bytes: usize, wall_ms: u64) -> Result<Action, Refusal> {
     let name = named("schedule", call.topic, call.name)?;
     let action = match call.action.ok_or_else(|| unsupported("schedule"))? {
-        schedule::Action::Set(wire::SetSchedule { settings, dry_run }) => {
+        schedule::Action::Set(set) => {
+            let wire::SetSchedule { settings, dry_run } = *set;
             let settings = schedule_settings(settings.unwrap_or_default(), max_body_bytes, wall_ms)?;
             ScheduleAction::Set { settings: settings.into(), dry_run }
         }

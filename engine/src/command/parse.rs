@@ -52,9 +52,9 @@ impl Command {
                 Action::ResolveHeld(ResolveHeld { topic, topic_serial, after, max: max as usize })
             }
             Call::Dead(call) => dead_letters(call)?,
-            Call::Seek(wire::Seek { topic, group, to }) => {
+            Call::Seek(wire::Seek { topic, group, to, dry_run }) => {
                 let to = to.ok_or_else(|| invalid("a seek must say where to"))?;
-                Action::Seek(group_name(topic, group)?, position(to))
+                Action::Seek(group_name(topic, group)?, Some(position(to)).filter(|_| !dry_run))
             }
             Call::RetryNow(wire::RetryNow { topic, group }) => Action::RetryNow(group_name(topic, group)?),
             Call::PauseKey(wire::PauseKey { topic, group, key, for_ms }) => {
@@ -261,9 +261,11 @@ fn settlement(
             error: kept(&nack.error),
         }),
         Reject(reject) => Settlement::End(LeaseOutcome::Rejected { error: kept(&reject.error) }),
-        Extend(extend) => {
-            Settlement::Extend { invisible: limits::invisible(extend.invisible_ms)?, starts: extend.start }
-        }
+        Extend(extend) => Settlement::Extend {
+            invisible: limits::invisible(extend.invisible_ms)?,
+            starts: extend.start,
+            will_release: extend.will_release,
+        },
     };
     if let bytes @ 1.. = receipts.len() % Receipt::BYTES {
         return Err(invalid(format!("malformed receipt: it has {bytes} bytes, not {}", Receipt::BYTES)));

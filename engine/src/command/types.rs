@@ -44,7 +44,8 @@ pub enum Action {
     Decide(Decision, Chosen),
     ResolveHeld(ResolveHeld),
     DeadLetters(GroupName, LetterAction, Box<LetterQuery>),
-    Seek(GroupName, Position),
+    /// Without a position, it only checks that the group could be moved.
+    Seek(GroupName, Option<Position>),
     RetryNow(GroupName),
     /// Pauses a key for a time, which may be zero, or until it is resumed.
     PauseKey(GroupName, String, Option<Duration>),

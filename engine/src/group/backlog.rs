@@ -212,8 +212,10 @@ impl Backlog {
                 return Ok(true);
             }
             Some((WaitReason::Redriven, wait)) => {
-                let redrive =
-                    self.cursors.redriven_at(rows, place, wait)?.filter(|redrive| is_wanted(&redrive.place));
+                let redrive = self
+                    .cursors
+                    .redriven_at(rows, place, wait, sequence)?
+                    .filter(|redrive| is_wanted(&redrive.place));
                 redrive
                     .inspect(|&redrive| self.cursors.take_redriven(rows, redrive))
                     .map(|redrive| redrive.place)

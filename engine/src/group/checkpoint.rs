@@ -39,6 +39,8 @@ pub struct Checkpoint {
     entries: VecDeque<Lease>,
     /// The least offset that is leased in each partition, in order of partition.
     first_offsets: Vec<(PartitionId, u64)>,
+    /// How far its offsets reached past the least, in the partition in which that was furthest.
+    width: u64,
     /// Whether each partition's entries are in order of offset, as they are unless some were redriven.
     is_in_order: bool,
     /// Whether a receipt of the pop has come back, which shows that its bodies have been read.
@@ -67,17 +69,32 @@ impl Checkpoint {
         for range in held.iter().map(|lease| lease.range) {
             match offsets.binary_search_by_key(&range.partition(), |of| of.0) {
                 Ok(at) => {
-                    let (_, least, last) = &mut offsets[at];
-                    is_in_order &= *last < range.offset;
-                    (*least, *last) = (range.offset.min(*least), range.offset);
+                    let (_, least, end) = &mut offsets[at];
+                    is_in_order &= *end <= range.offset;
+                    (*least, *end) = (range.offset.min(*least), range.end().max(*end));
                 }
-                Err(at) => offsets.insert(at, (range.partition(), range.offset, range.offset)),
+                Err(at) => offsets.insert(at, (range.partition(), range.offset, range.end())),
             }
         }
         let first_offsets = offsets.iter().map(|&(partition, least, _)| (partition, least)).collect();
+        let width = offsets.iter().map(|(_, least, end)| end - least).max().unwrap_or(0);
         let count = held.iter().map(|lease| lease.range.count as u16).sum();
         let (entries, is_delivered) = (held.into(), count < size);
-        Self { client, defers_death, size, held: count, entries, first_offsets, is_in_order, is_delivered }
+        Self {
+            client,
+            defers_death,
+            size,
+            held: count,
+            entries,
+            first_offsets,
+            width,
+            is_in_order,
+            is_delivered,
+        }
+    }
+
+    pub fn width(&self) -> u64 {
+        self.width
     }
 
     pub fn client(&self) -> &Arc<str> {

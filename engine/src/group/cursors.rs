@@ -15,7 +15,7 @@ use crate::queues::CursorTarget;
 use crate::rows::{
     GroupId, OffsetRange, PartitionId, RowQueue, Rows, StoreError, dead, gaps,
     meta::{self, CursorRow, PastSeek},
-    parked::Page,
+    parked::{PAGE_OFFSETS, Page},
     waiting::{self, Redrive, UncountedSeek, Wait, WaitReason},
 };
 
@@ -57,6 +57,8 @@ pub struct SeekPlan {
     pub passed_in_gaps: u64,
     /// How many of them are dropped.
     pub passed_dropped: u64,
+    /// A seek that goes forward brings back no dropped message. This is what is left of the page of marks that has `to`.
+    kept_marks: Option<Page>,
 }
 
 impl Cursor {
@@ -82,7 +84,7 @@ impl Cursors {
                 cursor.returned = RowQueue::stored(waiting::returned_in(group, partition, from..u64::MAX));
             }
             if cursor.row.redriven > 0 {
-                cursor.redriven = RowQueue::stored(waiting::redrives(group, partition));
+                cursor.redriven = RowQueue::stored(waiting::redrives_from(group, partition, 0));
             }
             cursors.by_partition.insert(partition, cursor);
         }
@@ -255,8 +257,8 @@ impl Cursors {
         let Some(cursor) = self.by_partition.get(&partition) else { return Ok(Vec::new()) };
         let returned = waiting::returned_in(self.group, partition, cursor.floor()..u64::MAX);
         let returned = rows.scan(returned, most.min(cursor.row.returned as usize))?;
-        let redriven =
-            rows.scan(waiting::redrives(self.group, partition), most.min(cursor.row.redriven as usize))?;
+        let redriven = rows
+            .scan(waiting::redrives_from(self.group, partition, 0), most.min(cursor.row.redriven as usize))?;
         let redriven = redriven.into_iter().map(|(_, redrive)| redrive.place);
         Ok(returned.into_iter().map(|(_, range)| range).chain(redriven).collect())
     }
@@ -334,21 +336,27 @@ impl Cursors {
         );
     }
 
-    /// Gives the row of the redriven message at `place`. Format 1 did not note its sequence, so then all are searched.
+    /// Gives the row of the redriven message at `place`. Format 1 did not note its sequence. Unless that is
+    /// `sequence`, the rows are then searched from the first, which is about the order of their offsets.
     pub fn redriven_at(
         &self,
         rows: &Rows,
         place: OffsetRange,
         wait: Wait,
+        sequence: u64,
     ) -> Result<Option<Redrive>, StoreError> {
-        if let Some(sequence) = wait.sequence {
-            return rows.get(&waiting::redrive(self.group, place.partition(), sequence));
+        const PAGE_ROWS: usize = 16;
+        let (partition, is_it) =
+            (place.partition(), |redrive: &Redrive| redrive.place.offset == place.offset);
+        let known = rows
+            .get(&waiting::redrive(self.group, partition, wait.sequence.unwrap_or(sequence)))?
+            .filter(is_it);
+        let (mut found, mut from) = (known, Some(0).filter(|_| wait.sequence.is_none()));
+        while let (None, Some(sequence)) = (found, from) {
+            let page = rows.scan(waiting::redrives_from(self.group, partition, sequence), PAGE_ROWS)?;
+            from = page.get(PAGE_ROWS - 1).map(|(_, last)| last.sequence + 1);
+            found = page.into_iter().map(|(_, redrive)| redrive).find(is_it);
         }
-        let mut found = None;
-        rows.for_each(waiting::redrives(self.group, place.partition()), |_, redrive| {
-            found = found.or(Some(redrive).filter(|redrive| redrive.place.offset == place.offset));
-            Ok(())
-        })?;
         Ok(found)
     }
 
@@ -495,6 +503,11 @@ impl Cursors {
         let in_gaps_before = self.by_partition.get(&partition).map_or(0, |cursor| cursor.row.in_gaps);
         let passed_in_gaps = in_gaps_before.saturating_sub(in_gaps);
         let passed_dropped = self.count_dropped(rows, partition, passed[0].clone())?;
+        let mut kept_marks = None;
+        if to >= self.offset(partition) && self.dropped(partition) > passed_dropped {
+            let marks = kept_marks.insert(self.drop_marks(rows, partition, to)?);
+            (to - to % PAGE_OFFSETS..to).for_each(|offset| _ = marks.set(offset, false));
+        }
         Ok(SeekPlan {
             partition,
             unfinished,
@@ -504,6 +517,7 @@ impl Cursors {
             in_gaps,
             passed_in_gaps,
             passed_dropped,
+            kept_marks,
         })
     }
 
@@ -512,7 +526,7 @@ impl Cursors {
     pub fn seek(
         &mut self,
         rows: &mut Rows,
-        SeekPlan { partition, unfinished, partition_start, to, in_gaps, .. }: SeekPlan,
+        SeekPlan { partition, unfinished, partition_start, to, in_gaps, passed_dropped, kept_marks, .. }: SeekPlan,
     ) {
         let has_rows = |cursor: &Cursor| cursor.row.returned > 0 || cursor.waits_from.get().is_some();
         let has_rows = self.by_partition.get(&partition).is_some_and(has_rows);
@@ -520,10 +534,18 @@ impl Cursors {
             rows.delete_range(waiting::returned_in(self.group, partition, to..u64::MAX));
             rows.delete_range(waiting::waits_in(self.group, partition, to..u64::MAX));
         }
-        if self.dropped(partition) > 0 {
-            rows.delete_range(dead::dropped_ahead_in(self.group, partition, 0..u64::MAX));
-        }
+        let dropped = self.dropped(partition);
         self.move_to(partition, unfinished, CursorTarget { offset: to, in_gaps });
+        if dropped > 0 {
+            let void = 0..if kept_marks.is_some() { to + 1 } else { u64::MAX };
+            rows.delete_range(dead::dropped_ahead_in(self.group, partition, void));
+        }
+        if let Some(marks) = kept_marks {
+            self.edit(partition).row.dropped = dropped - passed_dropped;
+            if !marks.is_empty() {
+                rows.put(dead::dropped_ahead(self.group, partition, to), &marks);
+            }
+        }
         if has_rows && unfinished < to {
             self.edit(partition).row.uncounted = Some(UncountedSeek::new(partition_start, to));
             self.uncounted.insert(partition);

@@ -131,8 +131,6 @@ impl Group {
         if !choice.newly_unmatched && unfinished.len() < offsets.clone().count() {
             let leased = self.leases.ids_within(partition, offsets.clone());
             unfinished.extend(leased.into_iter().map(|(offset, lease)| (offset, Some(lease))));
-            // Finding them passes all the leases before.
-            choice.spend(self.leases.count() as usize / 256);
         }
         for (looked_at, (offset, lease)) in unfinished.into_iter().enumerate() {
             if choice.budget == 0 && looked_at > 0 {

@@ -25,6 +25,8 @@ pub struct Leases {
     checkpoints: BTreeMap<CheckpointId, Checkpoint>,
     /// The least offset that each checkpoint has leased in each partition.
     first_offsets: BTreeSet<(PartitionId, u64, CheckpointId)>,
+    /// No checkpoint has an offset this far past its least in the same partition.
+    widest: u64,
     count: u64,
     /// How many of the leases are of messages that are dropped.
     dropped: u64,
@@ -45,7 +47,7 @@ pub enum Settled {
 impl Leases {
     pub fn new(group: GroupId) -> Self {
         let (checkpoints, first_offsets, unsaved) = Default::default();
-        Self { group, checkpoints, first_offsets, count: 0, dropped: 0, unsaved }
+        Self { group, checkpoints, first_offsets, widest: 0, count: 0, dropped: 0, unsaved }
     }
 
     pub fn count(&self) -> u64 {
@@ -79,15 +81,27 @@ impl Leases {
         (found_in == partition).then_some(offset)
     }
 
+    /// The checkpoints that may have some of the offsets, those that begin latest first.
+    fn reaching(
+        &self,
+        partition: PartitionId,
+        offsets: Range<u64>,
+    ) -> impl Iterator<Item = (CheckpointId, &Checkpoint)> {
+        let [first, end] = [offsets.start.saturating_sub(self.widest), offsets.end]
+            .map(|offset| (partition, offset, CheckpointId(0)));
+        self.first_offsets
+            .range(first.min(end)..end)
+            .rev()
+            .filter_map(|&(_, _, id)| Some((id, self.checkpoint(id)?)))
+    }
+
     /// The entry that has the message at this place, and its checkpoint.
     pub fn at(&self, place: OffsetRange) -> Option<(&Checkpoint, &Lease)> {
         let partition = place.partition();
-        let earlier = (partition, 0, CheckpointId(0))..(partition, place.end(), CheckpointId(0));
         let has =
             |range: OffsetRange| range.partition() == partition && range.offsets().contains(&place.offset);
-        self.first_offsets.range(earlier).rev().find_map(|&(_, _, id)| {
-            self.checkpoint(id).zip(self.of_checkpoint(id).find(|lease| has(lease.range)))
-        })
+        self.reaching(partition, place.offsets())
+            .find_map(|(_, of)| Some((of, of.leases().find(|lease| has(lease.range))?)))
     }
 
     /// Gives the leased ones among the offsets, each stretch with its checkpoint.
@@ -96,9 +110,9 @@ impl Leases {
         partition: PartitionId,
         offsets: Range<u64>,
     ) -> impl Iterator<Item = (Range<u64>, &Checkpoint)> {
-        let earlier = (partition, 0, CheckpointId(0))..(partition, offsets.end, CheckpointId(0));
-        let checkpoints = self.first_offsets.range(earlier).filter_map(|&(_, _, id)| self.checkpoint(id));
-        let leases = checkpoints.flat_map(|of| of.leases().map(move |lease| (lease.range, of)));
+        let leases = self
+            .reaching(partition, offsets.clone())
+            .flat_map(|(_, of)| of.leases().map(move |lease| (lease.range, of)));
         leases
             .filter(move |(range, _)| range.partition() == partition)
             .map(move |(range, of)| (range.offset.max(offsets.start)..range.end().min(offsets.end), of))
@@ -107,16 +121,9 @@ impl Leases {
 
     /// Gives the lease of each of the offsets that has one, unless its message is dropped.
     pub fn ids_within(&self, partition: PartitionId, offsets: Range<u64>) -> BTreeMap<u64, LeaseId> {
-        let (earlier, mut found) =
-            ((partition, 0, CheckpointId(0))..(partition, offsets.end, CheckpointId(0)), BTreeMap::new());
-        for &(_, _, checkpoint) in self.first_offsets.range(earlier).rev() {
-            if found.len() as u64 == offsets.end - offsets.start {
-                break;
-            }
-            for lease in self
-                .of_checkpoint(checkpoint)
-                .filter(|of| of.range.partition() == partition && !of.range.is_dropped)
-            {
+        let mut found = BTreeMap::new();
+        for (checkpoint, of) in self.reaching(partition, offsets.clone()) {
+            for lease in of.leases().filter(|of| of.range.partition() == partition && !of.range.is_dropped) {
                 let id = |offset| LeaseId {
                     checkpoint,
                     index: lease.index + (offset - lease.range.offset) as u16,
@@ -153,6 +160,7 @@ impl Leases {
     pub fn restore(&mut self, id: CheckpointId, checkpoint: Checkpoint) {
         self.first_offsets
             .extend(checkpoint.first_offsets().map(|(partition, offset)| (partition, offset, id)));
+        self.widest = if self.checkpoints.is_empty() { 0 } else { self.widest }.max(checkpoint.width());
         self.count += u64::from(checkpoint.held());
         let dropped = checkpoint.leases().filter(|lease| lease.range.is_dropped);
         self.dropped += dropped.map(|lease| u64::from(lease.range.count)).sum::<u64>();
@@ -193,27 +201,37 @@ impl Leases {
         let has_dropped = self.dropped > 0 && !Bug::AcksADroppedMessage.is_planted();
         let is_dropped =
             |of: &Checkpoint, index| has_dropped && of.place(index).is_some_and(|place| place.is_dropped);
-        let ends_any = settlements.clone().any(|(index, how)| {
-            (matches!(how, Settlement::End(_)) && checkpoint.holds(index)) || is_dropped(checkpoint, index)
+        let ends_any = settlements.clone().any(|(index, how)| match how {
+            Settlement::End(_) => checkpoint.holds(index),
+            Settlement::Extend { will_release, .. } => !will_release && is_dropped(checkpoint, index),
         });
         let stored = || stored_acks(&tx.rows, self.group, id, checkpoint);
         let mut acks = ends_any.then(|| tx.checkpoints.edit_ack_record(id, stored));
         let (now, held_before, mut earliest_extend) = (tx.now.tick, checkpoint.held(), None);
         let if_held = |is_held| if is_held { Settled::StillHeld } else { Settled::NotHeld };
         let settle = |(index, settlement): (u16, &Settlement)| match *settlement {
-            _ if is_dropped(checkpoint, index) => checkpoint.end(index).map_or(Settled::NotHeld, |lease| {
-                acks.iter_mut().for_each(|acks| acks.set(index, OutcomeCode::Unknown));
-                Settled::Dropped(lease)
-            }),
+            Settlement::End(_) | Settlement::Extend { will_release: false, .. }
+                if is_dropped(checkpoint, index) =>
+            {
+                checkpoint.end(index).map_or(Settled::NotHeld, |lease| {
+                    acks.iter_mut().for_each(|acks| acks.set(index, OutcomeCode::Unknown));
+                    Settled::Dropped(lease)
+                })
+            }
             Settlement::End(ref outcome) => checkpoint.end(index).map_or(Settled::NotHeld, |lease| {
                 acks.iter_mut().for_each(|acks| acks.set(index, outcome.code()));
                 Settled::Ended(lease)
             }),
-            Settlement::Extend { .. } if is_repeat => if_held(checkpoint.holds(index)),
-            Settlement::Extend { invisible, starts } => if_held(checkpoint.amend(index, |lease| {
-                (lease.deadline, lease.is_waived) = (now + invisible, lease.is_waived && !starts);
-                earliest_extend = Some(lease.deadline.min(earliest_extend.unwrap_or(lease.deadline)));
-            })),
+            Settlement::Extend { .. } if is_repeat => {
+                if_held(checkpoint.holds(index) && !is_dropped(checkpoint, index))
+            }
+            Settlement::Extend { invisible, starts, .. } => {
+                let is_held = checkpoint.amend(index, |lease| {
+                    (lease.deadline, lease.is_waived) = (now + invisible, lease.is_waived && !starts);
+                    earliest_extend = Some(lease.deadline.min(earliest_extend.unwrap_or(lease.deadline)));
+                });
+                if_held(is_held && !is_dropped(checkpoint, index))
+            }
         };
         let settled = Vec::from_iter(settlements.map(settle));
 

@@ -276,6 +276,11 @@ impl Group {
         self.leases.count() - self.leases.dropped()
     }
 
+    pub fn has_unfinished(&self, queues: &Queues) -> bool {
+        let Backlog { retries, keys, .. } = &self.backlog;
+        self.in_flight() + retries.count() + keys.parked() + self.backlog.ready(queues, None) > 0
+    }
+
     pub fn waiting(&self) -> u64 {
         self.waiters.count()
     }

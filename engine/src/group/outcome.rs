@@ -39,9 +39,11 @@ pub enum LeaseOutcome {
 pub enum Settlement {
     End(LeaseOutcome),
     /// With `starts`, the worker begins a suspect message, so that the lease now counts as an attempt.
+    /// With `will_release`, the lease of a dropped message goes on until its worker has stopped the job.
     Extend {
         invisible: Duration,
         starts: bool,
+        will_release: bool,
     },
 }
 

@@ -528,7 +528,9 @@ impl Selector<'_> {
         Ok(())
     }
 
-    fn log_damage(&self, partition: PartitionId, offsets: std::ops::Range<u64>, error: &StoreError) {
+    /// The ids of these messages are not known, so all waits ask again.
+    fn log_damage(&mut self, partition: PartitionId, offsets: std::ops::Range<u64>, error: &StoreError) {
+        self.tx.endings.wake_all(self.queues.topic());
         let name = &self.config.settings.name;
         let place = chunks::describe(&self.queues.settings().name, partition, offsets);
         tracing::error!(target: crate::log::TARGET, %error, "group {name:?} passes over {place}; `popq verify` says what else is damaged");

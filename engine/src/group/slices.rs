@@ -1,6 +1,10 @@
 //! A group's background work, a slice at a time.
 
-use super::{Group, look_ahead::Scan};
+use super::{
+    Group,
+    cursors::Cursors,
+    look_ahead::{LookAhead, Scan},
+};
 use crate::{
     queues::Queues,
     rows::StoreError,
@@ -52,9 +56,15 @@ impl Group {
         for (partition, _) in queues.partitions(None) {
             let from = cursors.offset(partition);
             if from < scan.end(partition) || cursors.tallied().contains(&partition) {
+                let expired = |cursors: &Cursors| cursors.look_ahead(partition).map_or(0, LookAhead::expired);
+                let before = expired(cursors);
                 let at_ms = cursors
                     .edit_look_ahead(partition, |ahead| ahead.update(tx, &mut scan, partition, from))?;
-                has_expired |= cursors.look_ahead(partition).is_some_and(|ahead| ahead.expired() > 0);
+                has_expired |= expired(cursors) > 0;
+                // The tally does not know which messages those are.
+                if expired(cursors) > before {
+                    tx.endings.wake_all(self.id.topic);
+                }
                 next_ms = next_ms.into_iter().chain(at_ms).min();
             }
         }

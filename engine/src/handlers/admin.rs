@@ -183,7 +183,7 @@ pub fn seek(
     topics: &mut Topics,
     tx: &mut Transaction,
     name: &GroupName,
-    to: Position,
+    to: Option<Position>,
 ) -> Result<Answer, Refusal> {
     let (topic, group) = topics.group_named(name)?;
     // A seek does not read the messages that it passes over or brings back, so no barrier could count them.
@@ -196,7 +196,7 @@ pub fn seek(
     }
     let (queues, group) = topics.edit_group_named(tx, name)?;
     check_no_seek_is_counting(group)?;
-    group.seek(queues, tx, to)?;
+    to.map(|to| group.seek(queues, tx, to)).transpose()?;
     Ok(one_group(&name.topic, group.settings()))
 }
 

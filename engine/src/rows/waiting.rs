@@ -165,8 +165,8 @@ pub fn redrive(group: GroupId, partition: PartitionId, sequence: u64) -> Key<Red
     table(group, REDRIVES).partition(partition).number(sequence).key()
 }
 
-pub fn redrives(group: GroupId, partition: PartitionId) -> KeyRange<Redrive> {
-    table(group, REDRIVES).partition(partition).all()
+pub fn redrives_from(group: GroupId, partition: PartitionId, sequence: u64) -> KeyRange<Redrive> {
+    table(group, REDRIVES).partition(partition).numbered(sequence..u64::MAX)
 }
 
 pub fn all_redrives(group: GroupId) -> KeyRange<Redrive> {

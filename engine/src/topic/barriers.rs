@@ -18,7 +18,7 @@ use crate::{
     transaction::{Change, Event, Task, Transaction},
 };
 
-/// A barrier that is open and has no unfinished message is removed when nothing has happened to it for this long.
+/// A barrier that has not fired, and has no unfinished message, is removed when nothing has happened to it for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 /// One that has fired can be shown for this long.
 const KEPT_AFTER_FIRING: Duration = Duration::from_secs(24 * 3600);
@@ -217,10 +217,14 @@ impl Barriers {
 impl Barriers {
     /// Deals with the timers that are due while `budget` lasts, until it meets a barrier that must fire. The caller
     /// then sends that one's message and [notes that](Self::note_fired), or [tries again later](Self::look_at).
+    ///
+    /// `has_work` says of a group's number whether any message is unfinished for it. If none is, those that a barrier
+    /// counts as pending were lost to damage.
     pub fn next_to_fire(
         &mut self,
         tx: &mut Transaction,
         budget: &mut usize,
+        has_work: impl Fn(u64) -> bool,
     ) -> Result<Option<Barrier>, StoreError> {
         let now = tx.now.tick;
         while let Some(&timer) = self.timers.first(&tx.rows)? {
@@ -240,9 +244,9 @@ impl Barriers {
             match barrier.row.counts.pending {
                 _ if barrier.row.fired || self.is_void(&barrier) => self.delete(tx, &barrier),
                 _ if barrier.is_complete() => return Ok(Some(barrier)),
-                1.. => self.look_at(tx, &mut barrier, now + ABANDONED_AFTER),
-                0 if abandoned_at > now => self.look_at(tx, &mut barrier, abandoned_at),
-                0 => self.delete(tx, &barrier),
+                _ if abandoned_at > now => self.look_at(tx, &mut barrier, abandoned_at),
+                1.. if has_work(barrier.row.group) => self.look_at(tx, &mut barrier, now + ABANDONED_AFTER),
+                _ => self.delete(tx, &barrier),
             }
         }
         Ok(None)

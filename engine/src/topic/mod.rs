@@ -373,6 +373,22 @@ impl Topic {
         clock_steps::remove_trimmed(&mut tx.rows, self.id())
     }
 
+    /// See [`Barriers::next_to_fire`].
+    pub fn next_barrier_to_fire(
+        &mut self,
+        tx: &mut Transaction,
+        budget: &mut usize,
+    ) -> Result<Option<Barrier>, StoreError> {
+        let (topic, DeferredCounts { scheduled, held, .. }) = (self.id(), self.deferred.counts());
+        self.barriers.next_to_fire(tx, budget, |number| {
+            scheduled + held > 0
+                || self
+                    .groups
+                    .get(GroupId { topic, number })
+                    .is_some_and(|group| group.has_unfinished(&self.queues))
+        })
+    }
+
     pub fn index_keys(&mut self, tx: &mut Transaction) -> Result<(), StoreError> {
         self.key_indexer.index(&self.queues, tx)
     }

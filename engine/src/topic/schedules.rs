@@ -19,6 +19,8 @@ const NAME_PROPERTY: &str = "popq.schedule";
 const DUE_PROPERTY: &str = "popq.due_at";
 /// Counting this many missed times costs about as much as a run.
 const MISSED_PER_RUN: u64 = 16;
+/// So does this much of a schedule's row, which holds its body.
+const BYTES_PER_RUN: usize = 4096;
 
 pub struct Schedules {
     topic: TopicId,
@@ -148,6 +150,7 @@ impl Schedules {
                     (row.passed_ms, row.missed, row.next_ms) =
                         (due_ms, row.missed + missed, calendar.after(now_ms, due_ms));
                     effort += 1 + if row.settings.cron.is_some() { missed / MISSED_PER_RUN } else { 0 };
+                    effort += (prost::Message::encoded_len(row) / BYTES_PER_RUN) as u64;
                     due.push((edit, due_ms));
                 }
                 // Its zone is no longer known. It must not hold up the others.

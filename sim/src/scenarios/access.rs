@@ -28,6 +28,11 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
     let (leased, acked) = (broker.pop_one(secs(60)), broker.pop_one(secs(60)));
     broker.settle(ACK, &acked);
     let held = broker.send_one(wire::Message { hold: true, ..keyed("k", "held") });
+    broker.call(create_group("counted"));
+    broker.call(create_barrier("b", "counted"));
+    broker.call(set_schedule("t", "s", cron("@daily")));
+    let next_runs = wire::schedule::Action::NextRuns(wire::NextRuns { after_ms: None, count: 1 });
+    let then = wire::barrier::Action::Create(wire::CreateBarrier { then: "t2".into(), group: None });
     let topic = String::from("t");
     let paused = wire::GroupSettings { paused: Some(false), ..Default::default() };
     let calls = vec![
@@ -35,6 +40,23 @@ fn every_call() -> (Sim, Vec<(&'static str, Call)>) {
         ("send", decide(CANCEL, [held])),
         ("send", decide_by_key(COMMIT, "t", "k")),
         ("send", ask("t", secs(1))),
+        ("send", on_barrier("new", then)),
+        ("send", on_barrier("b", CLOSE)),
+        ("send or monitor", on_barrier("b", SHOW)),
+        (
+            "send or monitor",
+            Call::ListBarriers(wire::ListBarriers { topic: topic.clone(), after: String::new() }),
+        ),
+        ("send or pop", wait_for("default", [leased.id], secs(0))),
+        ("pop", Call::Drop(wire::DropMessages { dry_run: true, ..drop_all() }.into())),
+        ("manage", Call::Drop(drop_all().into())),
+        ("monitor", on_schedule("t", "s", next_runs)),
+        (
+            "monitor",
+            Call::ListSchedules(wire::ListSchedules { topic: Some(topic.clone()), after: String::new() }),
+        ),
+        ("manage", set_schedule("t", "s", cron("@hourly"))),
+        ("manage", on_schedule("t", "s", wire::schedule::Action::Run(wire::Act {}))),
         ("pop", Call::Pop(pop(1, secs(1)))),
         ("pop", settle(ACK, [leased.receipt.clone()])),
         ("pop", settle(extend(secs(1)), [leased.receipt.clone()])),
@@ -90,7 +112,8 @@ fn every_call_needs_its_right_on_its_topic() {
             let (mut broker, mut calls) = every_call();
             let (needed, call) = calls.remove(index);
             become_holder_of(&mut broker, only(right, pattern));
-            let is_enough = [needed, "manage"].contains(&right) || (needed, right) == ("monitor", "pop");
+            let is_enough =
+                needed.contains(right) || right == "manage" || (needed.contains("monitor") && right == "pop");
             if right == "admin" || (pattern == "t*" && needed != "admin" && is_enough) {
                 broker.call(call);
             } else {
@@ -98,6 +121,37 @@ fn every_call_needs_its_right_on_its_topic() {
             }
         }
     }
+}
+
+#[test]
+fn an_old_secret_works_for_the_overlap_and_only_the_last_one_does() {
+    let mut broker = broker_with(["a"]);
+    let mut issued = |call| {
+        let Answer::Issued(issued) = broker.call(call) else { panic!() };
+        issued.token.map(std::sync::Arc::new)
+    };
+    let rotate = || Call::RotateToken(wire::RotateToken { name: "one".into(), overlap_ms: 10_000 });
+    let secrets = [issued(create("one", only("admin", ""))), issued(rotate()), issued(rotate())];
+    let work = |broker: &mut Sim| {
+        secrets.clone().map(|token| {
+            broker.caller.token = token;
+            broker.try_call(send([message("")])).is_ok()
+        })
+    };
+    broker.crash(secs(9));
+    assert_eq!(work(&mut broker), [false, true, true]);
+    broker.advance(secs(1));
+    assert_eq!(work(&mut broker), [false, false, true]);
+    assert_refused(&mut broker, rotate(), Code::Forbidden, "only the token that made");
+}
+
+#[test]
+fn a_barrier_needs_the_right_to_send_its_message_and_a_monitor_sees_no_schedules_body() {
+    let mut broker = Sim::new();
+    broker.call(set_schedule("t", "s", cron("@daily")));
+    become_holder_of(&mut broker, wire::Rights { send: vec!["t".into()], ..only("monitor", "t") });
+    assert_refused(&mut broker, create_barrier("b", "default"), Code::Forbidden, "\"done\"");
+    assert_eq!(broker.schedules().remove(0).settings.unwrap().message, None);
 }
 
 #[test]

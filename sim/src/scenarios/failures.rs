@@ -104,7 +104,10 @@ fn a_suspect_is_blamed_only_once_it_is_started() {
     assert!(broker.pop_with(careful.clone()).iter().all(|delivery| !delivery.suspect));
     broker.advance(secs(5));
     let suspects = broker.pop_with(careful.clone());
-    broker.settle(Action::Extend(wire::Extend { invisible_ms: 5000, start: true }), &suspects[1]);
+    broker.settle(
+        Action::Extend(wire::Extend { invisible_ms: 5000, start: true, will_release: false }),
+        &suspects[1],
+    );
     broker.crash(secs(0));
     broker.advance(secs(5));
 

@@ -1,6 +1,7 @@
 //! The rules, one test each.
 
 mod access;
+mod barriers;
 mod bounded_work;
 mod clock_steps;
 mod commits;
@@ -8,6 +9,7 @@ mod counts;
 mod damage;
 mod dedup;
 mod deleting;
+mod dropping;
 mod failures;
 mod fairness;
 mod forwarding;
@@ -23,6 +25,7 @@ mod rates;
 mod repeats;
 mod replay;
 mod retention;
+mod schedules;
 mod thinning;
 mod timers;
 mod transactions;

@@ -199,6 +199,7 @@ impl World {
                 8 => calls::nack(self.one_of(&[None, None, Some(ms(0)), Some(ms(700))]), "a bad day"),
                 9 => self.one_of(&[calls::reject("bad input"), calls::nack(None, "timeout")]),
                 _ => Action::Extend(wire::Extend {
+                    will_release: false,
                     invisible_ms: self.one_of(&[100, 4000]),
                     start: self.random.random(),
                 }),

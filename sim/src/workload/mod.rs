@@ -358,10 +358,5 @@ impl World {
 
 #[test]
 fn every_seed_keeps_every_promise() {
-    let seeds = std::env::var("POPQ_SIM_SEEDS").unwrap_or("0..60".into());
-    let (first, end) = seeds.split_once("..").expect("POPQ_SIM_SEEDS is like 0..100");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let failing: Vec<_> =
-        seeds.filter(|&seed| std::panic::catch_unwind(|| World::new(seed).run()).is_err()).take(10).collect();
-    assert!(failing.is_empty(), "seeds {failing:?} fail; repeat seed 7 with POPQ_SIM_SEEDS=7..8");
+    crate::seeds::run_all(|seed| drop(World::new(seed).run()));
 }

@@ -35,7 +35,7 @@ const BAD_DATA: i32 = 65;
     {\"retry_after\":\"30s\"}  the attempt failed; retry it then\n  \
     {\"pause_key\":\"30s\"}    pause the job's key, as after an HTTP 429, and count no attempt\n  \
     {\"result\":\"42\"}        keep this with the ack, if it exits 0, for `popq wait`\n  \
-    {\"send\":[{\"topic\":\"T\",\"body\":\"B\"}]}  send these with the ack, if it exits 0"
+    {\"send\":[{\"topic\":\"T\",\"body\":\"B\"}]}  send these with the ack, if it exits 0; \"barrier\":true puts one in the job's barrier"
 )]
 pub struct Work {
     /// It is made if it is missing

@@ -1,12 +1,9 @@
 //! A group's barriers.
 
-use popq_protocol::wire::{self, reply, request::Call};
+use popq_protocol::wire::{self, request::Call};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    extract::{Answer, Parameters, SignedIn, json},
-    job_calls::{ask, unexpected},
-};
+use super::extract::{Answer, Parameters, SignedIn, json};
 
 #[derive(Deserialize)]
 pub struct OfGroup {
@@ -44,13 +41,11 @@ impl From<wire::BarrierInfo> for Barrier {
 
 /// Gives the group's among the first page of its topic's.
 pub async fn list(
-    SignedIn(calls): SignedIn,
+    SignedIn(mut calls): SignedIn,
     Parameters(OfGroup { topic, group }): Parameters<OfGroup>,
 ) -> Answer {
     let list = Call::ListBarriers(wire::ListBarriers { topic, after: String::new() });
-    let reply::Answer::Barriers(page) = ask(&calls, None, list).await? else {
-        return Err(unexpected().into());
-    };
+    let page: wire::Barriers = calls.call(list).await?;
     let barriers = page.barriers.into_iter().filter(|info| info.group == group).map(Into::into).collect();
     json(calls, &Barriers { complete: page.next.is_none(), barriers })
 }

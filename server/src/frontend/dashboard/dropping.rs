@@ -1,21 +1,15 @@
 //! Dropping one unfinished message of a group, or all of them.
 
-use std::sync::Arc;
-
-use axum::Extension;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use popq_protocol::{
     MessageId,
-    wire::{self, Refusal, reply, request::Call},
+    wire::{self, Refusal, request::Call},
 };
 use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    extract::{Answer, Payload, SignedIn, invalid, json},
-    job_calls::{ask, unexpected},
-};
-use crate::frontend::http::{Calls, Request};
+use super::extract::{Answer, Payload, SignedIn, invalid, json};
+use crate::frontend::http::Calls;
 
 /// A page looks at about 4,000 messages.
 const MOST_PAGES: u16 = 25;
@@ -41,21 +35,16 @@ struct Dropped {
     next: Option<String>,
 }
 
-pub async fn one(
-    SignedIn(calls): SignedIn,
-    Extension(request): Extension<Arc<Request>>,
-    Payload(One { topic, group, id }): Payload<One>,
-) -> Answer {
+pub async fn one(SignedIn(mut calls): SignedIn, Payload(One { topic, group, id }): Payload<One>) -> Answer {
     let id = id.parse::<MessageId>().map_err(|error| invalid(error.to_string()))?;
     let choice =
         wire::DropMessages { topic, group: Some(group), ids: vec![id.to_wire()], ..Default::default() };
-    let view = drop_pages(&calls, request.first_id(), choice).await?;
+    let view = drop_pages(&mut calls, choice).await?;
     json(calls, &view)
 }
 
 pub async fn all(
-    SignedIn(calls): SignedIn,
-    Extension(request): Extension<Arc<Request>>,
+    SignedIn(mut calls): SignedIn,
     Payload(All { topic, group, cursor }): Payload<All>,
 ) -> Answer {
     let cursor = match cursor {
@@ -63,21 +52,14 @@ pub async fn all(
         None => None,
     };
     let choice = wire::DropMessages { topic, group: Some(group), cursor, ..Default::default() };
-    let view = drop_pages(&calls, request.first_id(), choice).await?;
+    let view = drop_pages(&mut calls, choice).await?;
     json(calls, &view)
 }
 
-async fn drop_pages(
-    calls: &Calls,
-    first_id: u128,
-    mut choice: wire::DropMessages,
-) -> Result<Dropped, Refusal> {
+async fn drop_pages(calls: &mut Calls, mut choice: wire::DropMessages) -> Result<Dropped, Refusal> {
     let mut dropped = 0;
     for step in 0..MOST_PAGES {
-        let (id, call) = (first_id.wrapping_add(u128::from(step)), Call::Drop(Box::new(choice.clone())));
-        let reply::Answer::Dropped(page) = ask(calls, Some(id), call).await? else {
-            return Err(unexpected());
-        };
+        let page: wire::Dropped = calls.once(step, Call::Drop(choice.clone().into())).await?;
         dropped += page.ids.len();
         choice.cursor = page.next;
         if choice.cursor.is_none() {

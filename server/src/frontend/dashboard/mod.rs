@@ -6,7 +6,6 @@ mod barriers;
 mod dead_letters;
 mod dropping;
 mod extract;
-mod job_calls;
 mod schedules;
 mod sign_in;
 mod views;

@@ -1,18 +1,14 @@
 //! Listing schedules a page at a time, and acting on one.
 
-use std::sync::Arc;
-
-use axum::Extension;
 use popq_engine::{Caller, Right};
-use popq_protocol::wire::{self, reply, request::Call, schedule};
+use popq_protocol::wire::{self, request::Call, schedule};
 use serde::{Deserialize, Serialize};
 
 use super::{
     extract::{Answer, Parameters, Payload, SignedIn, json},
-    job_calls::{ask, unexpected},
     views::{Done, id_text},
 };
-use crate::{clock::wall_ms, frontend::http::Request};
+use crate::clock::wall_ms;
 
 const MOST_SCHEDULES: usize = 100;
 
@@ -75,13 +71,11 @@ impl Schedule {
 }
 
 pub async fn list(
-    SignedIn(calls): SignedIn,
+    SignedIn(mut calls): SignedIn,
     Parameters(Listing { topic, after }): Parameters<Listing>,
 ) -> Answer {
     let list = Call::ListSchedules(wire::ListSchedules { topic, after });
-    let reply::Answer::Schedules(mut page) = ask(&calls, None, list).await? else {
-        return Err(unexpected().into());
-    };
+    let mut page: wire::Schedules = calls.call(list).await?;
     // The engine's page is too long to draw every second. A shorter one ends as the engine's would.
     if page.schedules.len() > MOST_SCHEDULES {
         page.schedules.truncate(MOST_SCHEDULES);
@@ -108,8 +102,7 @@ enum Action {
 }
 
 pub async fn act(
-    SignedIn(calls): SignedIn,
-    Extension(request): Extension<Arc<Request>>,
+    SignedIn(mut calls): SignedIn,
     Payload(Order { topic, name, action }): Payload<Order>,
 ) -> Answer {
     let action = Some(match action {
@@ -119,6 +112,6 @@ pub async fn act(
         Action::Delete => schedule::Action::Delete(wire::Act {}),
     });
     let call = Call::Schedule(Box::new(wire::Schedule { topic, name, action }));
-    ask(&calls, Some(request.first_id()), call).await?;
+    calls.once::<wire::Schedules>(0, call).await?;
     json(calls, &Done {})
 }

@@ -36,7 +36,7 @@ macro_rules! answers {
 
 answers!(
     Sent, Popped, Settled, StatsPage, Topics, Groups, Deleted, DeadPage, Decided, Found, KeyPage, Nodes,
-    WorkerPage
+    WorkerPage, Dropped, Barriers, Schedules
 );
 
 impl Answered for wire::Shown {

@@ -168,6 +168,14 @@ impl Context<'_> {
             return Ok(Nothing {});
         }
         self.make_first_group(&queue).await?;
+        let seek = wire::Seek {
+            topic: topic.clone(),
+            group,
+            to: Some(wire::Position { at_ms: None }),
+            dry_run: false,
+        };
+        // A purge that is refused must have cancelled nothing.
+        self.calls.call::<wire::Groups>(Call::Seek(wire::Seek { dry_run: true, ..seek.clone() })).await?;
         // First, since some may fall due meanwhile. They are the topic's, so other groups would lose them too.
         if !queue.has_other_groups {
             let until_ms = wall_ms() + 1;
@@ -177,7 +185,6 @@ impl Context<'_> {
                 }
             }
         }
-        let seek = wire::Seek { topic, group, to: Some(wire::Position { at_ms: None }) };
         self.calls.once::<wire::Groups>(0, Call::Seek(seek)).await?;
         Ok(Nothing {})
     }

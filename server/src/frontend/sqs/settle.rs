@@ -128,9 +128,14 @@ impl Context<'_> {
                     .ok_or_else(|| missing("VisibilityTimeout"))?
                 {
                     0 => (handle, give_back(None)),
-                    seconds => {
-                        (handle, Action::Extend(wire::Extend { invisible_ms: seconds * 1000, start: false }))
-                    }
+                    seconds => (
+                        handle,
+                        Action::Extend(wire::Extend {
+                            invisible_ms: seconds * 1000,
+                            start: false,
+                            will_release: false,
+                        }),
+                    ),
                 },
             )
         };
