@@ -14,7 +14,7 @@ use popq_protocol::{
 };
 
 /// Counting the due times of a cron expression takes a step for each, so no more than these are counted at once.
-const MOST_COUNTED: usize = 1000;
+const MOST_COUNTED: usize = 20_000;
 
 pub enum Calendar {
     Every(u64),
@@ -139,7 +139,7 @@ mod tests {
         let (due_ms, minutely) = (ms("2027-01-01T00:00Z"), cron("* * * * *", "UTC").unwrap());
         assert_eq!(minutely.catch_up(due_ms, due_ms + 59_999), (due_ms, 0));
         assert_eq!(minutely.catch_up(due_ms, due_ms + 180_000), (due_ms + 180_000, 3));
-        assert_eq!(minutely.catch_up(due_ms, ms("2090-01-01T00:00:30Z")), (ms("2090-01-01T00:00Z"), 1000));
+        assert_eq!(minutely.catch_up(due_ms, ms("2090-01-01T00:00:30Z")), (ms("2090-01-01T00:00Z"), 20_000));
         assert_eq!(Calendar::Every(1000).catch_up(500, 1_000_499), (999_500, 999));
         assert_eq!(
             [0, 499, 500, 7500].map(|ms| Calendar::Every(1000).after(ms, 2500)),

@@ -43,7 +43,7 @@ impl Control {
     async fn settle(&self, job: Job, mut verdict: Verdict) -> Result<(), Error> {
         let mut settled = persist(async || tell(&self.client, &job, &verdict).await).await;
         // The sends and the result of an ack are the handler's, and so is a fault in them.
-        if let (Err(error), Verdict::Ack { .. }) = (&settled, &verdict)
+        if let (Err(error), Verdict::Ack { result, .. }) = (&settled, &verdict)
             && matches!(
                 error.kind(),
                 ErrorKind::Invalid
@@ -53,8 +53,8 @@ impl Control {
                     | ErrorKind::Conflict
             )
         {
-            verdict =
-                Verdict::nack(format_args!("its ack's messages cannot be sent, or its result kept: {error}"));
+            let or_result = if result.is_some() { ", or its result kept" } else { "" };
+            verdict = Verdict::nack(format_args!("its ack's messages cannot be sent{or_result}: {error}"));
             settled = persist(async || tell(&self.client, &job, &verdict).await).await;
         }
         if let Err(error) = &settled

@@ -7,14 +7,14 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     Group,
+    choice::Choice,
     look_ahead::{Eligibility, LOOK_WITHIN},
 };
 use crate::{
-    filter::Filter,
     queues::Queues,
     receipt::LeaseId,
     rows::{
-        Labels, OffsetRange, PartitionId, StoreError,
+        OffsetRange, PartitionId, StoreError,
         chunks::Chunk,
         dead::SkipReason,
         parked::{PAGE_OFFSETS, Page},
@@ -24,46 +24,6 @@ use crate::{
 
 /// Taking out a message that waits, or reading a header or a page, costs as much as looking at this many messages.
 const ROW_EFFORT: usize = 4;
-/// This many steps of a filter count as looking at one more message.
-const FILTER_STEPS: usize = 4096;
-
-/// Which messages a drop is for, and what it has found so far.
-pub struct Choice<'a> {
-    pub key: Option<&'a str>,
-    pub properties: &'a BTreeMap<String, String>,
-    pub filter: Option<&'a Filter>,
-    /// The filter chooses the waiting messages that it refuses, and that the group's own accepts.
-    pub newly_unmatched: bool,
-    pub is_dry_run: bool,
-    /// Only messages with lesser ids are chosen, and only those that became ready with lesser sequences are looked at.
-    pub ids_end: u64,
-    pub sequences_end: u64,
-    /// About how many more messages the page may look at.
-    pub budget: usize,
-    pub chosen: Vec<u64>,
-}
-
-impl Choice<'_> {
-    pub fn spend(&mut self, effort: usize) {
-        self.budget = self.budget.saturating_sub(effort);
-    }
-
-    /// Whether it takes more than a message's key to tell whether it is chosen.
-    pub fn needs_labels(&self) -> bool {
-        !self.properties.is_empty() || self.filter.is_some() || self.newly_unmatched
-    }
-
-    pub fn wants(&mut self, group: &Group, labels: &Labels) -> bool {
-        let own = group.config.filter.as_ref().filter(|_| self.newly_unmatched);
-        self.spend(
-            self.filter.into_iter().chain(own).map(|filter| filter.effort(labels) / FILTER_STEPS).sum(),
-        );
-        self.key.is_none_or(|key| labels.key.as_deref() == Some(key))
-            && self.properties.iter().all(|(name, value)| labels.properties.get(name) == Some(value))
-            && self.filter.is_none_or(|filter| filter.accepts(labels)) != self.newly_unmatched
-            && own.is_none_or(|own| own.accepts(labels))
-    }
-}
 
 impl Group {
     /// Drops the chosen messages among `offsets`, while the budget lasts. Gives the first offset that it has not
@@ -232,7 +192,7 @@ impl Group {
         let id = chunk.origin(offset)?.id;
         let is_chosen = id < choice.ids_end
             && ((choice.key.is_none() && !choice.needs_labels())
-                || choice.wants(self, &chunk.labels(offset)?));
+                || choice.wants(self.filter(), &chunk.labels(offset)?));
         Ok(is_chosen.then_some(id))
     }
 }

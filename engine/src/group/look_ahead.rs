@@ -19,7 +19,7 @@ pub const LOOK_WITHIN: Duration = Duration::from_secs(1);
 /// Ttls that end within the same slot of time are counted together.
 const SLOT_MS: u64 = 4000;
 /// This many steps of a filter count as looking at one more message.
-const FILTER_STEPS: usize = 4096;
+pub const FILTER_STEPS: usize = 4096;
 
 #[derive(Default)]
 pub struct LookAhead {

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod checkpoint;
+mod choice;
 mod config;
 mod cursors;
 mod dead_letters;
@@ -35,9 +36,9 @@ use std::{
 
 use backlog::Backlog;
 use checkpoint::{Checkpoint, Lease};
+pub use choice::Choice;
 pub use config::GroupConfig;
 pub use dead_letters::{DeadLetters, LetterPage, LetterQuery};
-pub use dropping::Choice;
 use history::History;
 pub use inspection::{Inspection, Obstacle, Untouched, Whereabouts};
 use leases::Leases;
@@ -50,6 +51,7 @@ use selector::Selector;
 use waiters::Waiters;
 
 use crate::{
+    filter::Filter,
     planted::Bug,
     queues::{CursorTarget, Queues},
     receipt::LeaseId,
@@ -258,6 +260,10 @@ impl Group {
 
     pub fn settings(&self) -> &GroupSettings {
         &self.config.settings
+    }
+
+    pub fn filter(&self) -> Option<&Filter> {
+        self.config.filter.as_ref()
     }
 
     pub fn counts(&self) -> GroupCounts {

@@ -104,10 +104,6 @@ impl Group {
         Ok(since_ms.map(|since_ms| since_ms.saturating_add(self.config.settings.max_age_ms + 1)))
     }
 
-    pub fn has_filter(&self) -> bool {
-        self.config.filter.is_some()
-    }
-
     /// Passes over the first messages that the filter refuses, with no pop, and says how many it looked at.
     pub fn skip_unmatched(&mut self, queues: &Queues, tx: &mut Transaction) -> Result<u32, StoreError> {
         self.select(queues, tx, |selector| selector.pass_over_fronts(true))

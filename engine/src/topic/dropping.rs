@@ -3,15 +3,16 @@
 
 use popq_protocol::wire::DropCursor;
 
-use super::{Topic, deferred::Kept};
+use super::{
+    Topic,
+    deferred::{Deferred, Kept},
+};
 use crate::{
     group::{Choice, Group, GroupConfig},
     queues::Queues,
     rows::{GroupId, PartitionId, QueueId, StoreError, deferred},
     transaction::Transaction,
 };
-
-use super::deferred::Deferred;
 
 /// Dropping a deferred message costs as much as looking at this many in a partition.
 const DEFERRED_EFFORT: usize = 8;
@@ -126,7 +127,7 @@ impl Page<'_, '_> {
         if choice.needs_labels() {
             choice.spend(state.bytes as usize / BYTES_PER_EFFORT);
             let found = deferred::read_message(&tx.rows, self.queues.topic(), *id)?;
-            if !found.is_some_and(|found| choice.wants(self.group, &found.message.labels)) {
+            if !found.is_some_and(|found| choice.wants(self.group.filter(), &found.message.labels)) {
                 return Ok(());
             }
         }

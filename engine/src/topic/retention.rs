@@ -74,7 +74,7 @@ fn skip_unmatched(
     tx: &mut Transaction,
     effort: &mut usize,
 ) -> Result<(), StoreError> {
-    for id in Vec::from_iter(groups.iter().filter(|group| group.has_filter()).map(Group::id)) {
+    for id in Vec::from_iter(groups.iter().filter(|group| group.filter().is_some()).map(Group::id)) {
         if *effort < tx.bounds.trim_rows
             && let Some(group) = groups.edit(tx, id)
         {

@@ -7,9 +7,9 @@ mod audit;
 mod model;
 mod ticks;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use model::{GROUPS, Model, State};
+use model::{GROUPS, Met, Model, State};
 use popq_engine::rows::RequestId;
 use popq_protocol::wire::{
     self, Code, Ending, PutMode, Refusal, Status, reply::Answer, request::Call, settlement::Action,
@@ -26,9 +26,6 @@ use crate::{
 const STEPS: usize = 400;
 /// No lease runs out within a run.
 const INVISIBLE: Duration = secs(40_000);
-
-/// The kinds of event that a run has met.
-type Met = BTreeSet<&'static str>;
 
 struct World {
     random: ChaCha8Rng,

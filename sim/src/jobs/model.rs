@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use popq_protocol::wire::{self, BarrierCounts, Ending, due::When};
 
+/// The kinds of event that a run has met.
+pub type Met = BTreeSet<&'static str>;
+
 /// The second group takes only the tags `a` and `b`.
 pub const GROUPS: [&str; 2] = ["default", "picky"];
 

@@ -2,8 +2,12 @@
 
 use popq_protocol::wire::{self, Act, schedule::Action};
 
-use super::{Met, Sim, secs};
-use crate::calls::{ACK, cron, on_schedule, pop, receipts, set_schedule, settle};
+use super::model::Met;
+use crate::{
+    calls::{ACK, cron, on_schedule, pop, receipts, set_schedule, settle},
+    node::Sim,
+    time::secs,
+};
 
 const EVERY_MS: u64 = 2000;
 
