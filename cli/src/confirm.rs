@@ -10,6 +10,11 @@ pub fn is_on_a_terminal() -> bool {
     io::stdin().is_terminal()
 }
 
+/// Whether a person runs the command, though its standard input may be a pipe.
+pub fn is_watched() -> bool {
+    is_on_a_terminal() || io::stderr().is_terminal()
+}
+
 /// Fails if nobody is there to be asked.
 pub fn needs_a_terminal(deed: &str) -> anyhow::Result<()> {
     if !is_on_a_terminal() {

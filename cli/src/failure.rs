@@ -74,7 +74,7 @@ fn hint(error: &anyhow::Error) -> Option<&'static str> {
         }
         ErrorKind::Unreachable => Some("is `popq serve` running, and is that port open?"),
         ErrorKind::Unauthenticated => {
-            Some("was the token revoked? `popq token list` shows an administrator those there are")
+            Some("was the token revoked or rotated? `popq token list` shows an administrator those there are")
         }
         ErrorKind::Forbidden if error.to_string().contains("lacks") => {
             Some("an administrator can make a token with that right: see `popq token create --help`")

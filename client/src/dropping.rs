@@ -82,32 +82,41 @@ impl Dropping {
     /// again. The worker of a running one learns at its next renewal that its lease is lost.
     ///
     /// It takes many requests, each of which is whole or nothing, and `progress` is given the ids of each.
-    pub async fn run(self, mut progress: impl FnMut(&[MessageId])) -> Result<u64, Error> {
+    pub async fn run(mut self, progress: impl FnMut(&[MessageId])) -> Result<u64, Error> {
+        self.pages(false, progress).await
+    }
+
+    /// Gives what [`run`](Self::run) would, and changes nothing.
+    pub async fn dry_run(mut self, progress: impl FnMut(&[MessageId])) -> Result<u64, Error> {
+        self.pages(true, progress).await
+    }
+
+    /// Counts the messages, and from now on leaves out all that are sent later. So a `run` that follows takes none that
+    /// came after the count.
+    pub async fn count_and_pin(&mut self) -> Result<u64, Error> {
+        self.pages(true, |_| {}).await
+    }
+
+    async fn pages(&mut self, dry_run: bool, mut progress: impl FnMut(&[MessageId])) -> Result<u64, Error> {
         let batches = match &self.ids {
             Some(ids) => ids.chunks(limits::MAX_DROP_IDS).collect(),
             None => vec![&[][..]],
         };
         let mut count = 0;
         for ids in batches {
-            let mut request = wire::DropMessages { ids: ids.to_vec(), ..self.request.clone() };
+            let mut request = wire::DropMessages { ids: ids.to_vec(), dry_run, ..self.request.clone() };
             loop {
                 let answer = self.client.call(Call::Drop(request.clone().into())).await;
-                let answer = answer.map_err(|error| error.or_applied(count > 0 && !request.dry_run))?;
+                let answer = answer.map_err(|error| error.or_applied(count > 0 && !dry_run))?;
                 let Answer::Dropped(page) = answer else { return Err(Error::unexpected_answer()) };
                 count += page.ids.len() as u64;
                 progress(&Vec::from_iter(page.ids.into_iter().map(MessageId::from_wire)));
-                request.cursor = page.next;
+                (request.cursor, self.request.cursor) = (page.next, page.start);
                 if request.cursor.is_none() {
                     break;
                 }
             }
         }
         Ok(count)
-    }
-
-    /// Gives what [`run`](Self::run) would, and changes nothing.
-    pub async fn dry_run(mut self, progress: impl FnMut(&[MessageId])) -> Result<u64, Error> {
-        self.request.dry_run = true;
-        self.run(progress).await
     }
 }

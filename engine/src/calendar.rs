@@ -38,9 +38,13 @@ impl Calendar {
         let parser =
             CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).sloppy_ranges(true);
         let parsed = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(cron).map_err(|fault| {
-            let form = r#"it has five fields, like "30 2 * * *", or six with seconds first, or is like "@daily""#;
+            let form = concat!(
+                r#"it has five fields, like "30 2 * * MON-FRI", or six with seconds first, or is like "@daily"; "#,
+                "a range goes upwards, and `zone` and `every` are settings of their own"
+            );
             invalid(format!("the cron expression {} is not valid ({fault}); {form}", quoted(cron)))
         })?;
+        check_steps(cron)?;
         let zone = settings.zone.as_deref().unwrap_or("UTC");
         let found = TimeZoneDatabase::bundled().get(zone).ok().filter(|zone| !zone.is_unknown());
         let unknown = || {
@@ -86,6 +90,20 @@ impl Calendar {
         }
         (last_ms, missed as u64)
     }
+}
+
+/// A step starts anew with its field, so `*/90` in the minutes would run hourly.
+fn check_steps(cron: &str) -> Result<(), Refusal> {
+    let sizes = [(7, "days"), (12, "months"), (31, "days"), (24, "hours"), (60, "minutes"), (60, "seconds")];
+    for (field, (size, unit)) in cron.split_whitespace().rev().zip(sizes) {
+        let mut steps = field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u16>().ok());
+        if let Some(step) = steps.find(|&step| step > size) {
+            return Err(invalid(format!(
+                "a cron expression cannot step by {step} {unit}, as its field has only {size}; use `every` for that"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn second_of(time_ms: u64, zone: &TimeZone) -> Option<ZonedDateTime> {
@@ -154,6 +172,8 @@ mod tests {
             ("61 2 * * *", "UTC", "is not valid"),
             ("0 0 0 * * * 2030", "UTC", "is not valid"),
             ("@reboot", "UTC", "is not valid"),
+            ("*/90 * * * *", "UTC", "cannot step by 90 minutes"),
+            ("0 0 1,2-23/36 * * *", "UTC", "cannot step by 36 hours"),
             ("@daily", "Europe/Berln", "no time zone"),
             ("@daily", "Etc/Unknown", "no time zone"),
         ] {

@@ -51,9 +51,9 @@ impl Drop {
         let choice = self.filter.iter().fold(choice, Dropping::filter);
         let choice = self.prop.iter().fold(choice, |choice, (name, value)| choice.property(name, value));
         // An empty standard input chooses none, not all.
-        let choice = if self.ids.is_empty() { choice } else { choice.ids(missing.iter().copied()) };
+        let mut choice = if self.ids.is_empty() { choice } else { choice.ids(missing.iter().copied()) };
         if self.must_ask() {
-            let count = choice.clone().dry_run(|_| {}).await?;
+            let count = choice.count_and_pin().await?;
             confirm::ask_meanwhile(format!("drop {count} message(s) of topic {:?}", self.topic)).await?;
         }
         let (status, deed) =

@@ -73,6 +73,7 @@ impl Token {
                 let mut rights = Rights::default();
                 (rights.send, rights.pop, rights.manage, rights.monitor, rights.admin) =
                     (create.send, create.pop, create.manage, create.monitor, create.admin);
+                create.delivery.check()?;
                 let token = client.create_token(&create.name, rights).await?;
                 create
                     .delivery
@@ -80,6 +81,7 @@ impl Token {
                     .context("the token is made, and running this again gives its secret")?;
             }
             Self::Rotate { name, overlap, delivery } => {
+                delivery.check()?;
                 let token = client.rotate_token(&name, overlap).await?;
                 let way_out = "the token is rotated, and `popq token create` with its rights gives the new secret again";
                 delivery.hand_over(&token, out).context(way_out)?;
@@ -121,6 +123,14 @@ impl Token {
 }
 
 impl Delivery {
+    /// A secret that cannot be saved is better not made, since a rotation ends the one that works.
+    fn check(&self) -> anyhow::Result<()> {
+        let Some(path) = &self.out else { return Ok(()) };
+        let refusal = || format!("nothing was changed: cannot write {}", path.display());
+        anyhow::ensure!(!path.is_dir(), "{}: it is a folder", refusal());
+        tempfile::tempfile_in(std::path::absolute(path)?.with_file_name("")).map(drop).with_context(refusal)
+    }
+
     fn hand_over(&self, token: &IssuedToken, out: &mut Output) -> anyhow::Result<()> {
         let (mut record, name) = (record(&token.info), &token.info.name);
         record["profile"] = self.out.as_ref().map(|path| path.display().to_string()).into();

@@ -26,6 +26,8 @@ pub struct Wait {
 impl Wait {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let ids = input::all_ids(&self.ids).await?;
+        // Success would say that all were acked, when the send that was to give the ids may have failed.
+        ensure!(!ids.is_empty(), "standard input has no ids to wait for");
         let (mut outcomes, mut others) = (client.wait_for(ids).group(&self.group).within(self.time), 0);
         while let Some(Outcome { id, state, result, error, .. }) = outcomes.try_next().await? {
             others += usize::from(state != Ending::Acked);

@@ -22,8 +22,10 @@ use crate::{
     transaction::{Task, Transaction},
 };
 
-/// Taking out a message that waits, or reading a header or a page, costs as much as looking at this many messages.
+/// Reading a message that waits, a header or a page costs as much as looking at this many messages.
 const ROW_EFFORT: usize = 4;
+/// Taking out a message that waits may rewrite its key's rows, which costs this much more.
+const TAKE_EFFORT: usize = 16;
 
 impl Group {
     /// Drops the chosen messages among `offsets`, while the budget lasts. Gives the first offset that it has not
@@ -122,6 +124,7 @@ impl Group {
                 self.leases.mark_dropped(lease);
                 self.history.drop_in_place(tx, id, labels.barrier);
             } else if self.backlog.take_waiting(tx, place, labels.key, entry.sequence, |_| true)? {
+                choice.spend(TAKE_EFFORT);
                 self.history.pass_over(queues, tx, place, SkipReason::Dropped);
                 let expires_at_ms = labels.ttl_ms.map(|ttl_ms| entry.ready_at_ms.saturating_add(ttl_ms));
                 expires_at_ms

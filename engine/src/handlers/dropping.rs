@@ -32,5 +32,6 @@ pub fn drop(topics: &mut Topics, tx: &mut Transaction, command: &DropMessages) -
     let next = topic
         .drop_page(tx, group, (&command.ids, cursor), &mut choice)
         .map_err(|error| Refusal::from(error).maybe_applied())?;
-    Ok(Answer::Dropped(wire::Dropped { ids: choice.chosen, next }))
+    let start = Some(wire::DropCursor { ids_end: cursor.ids_end, ..Default::default() });
+    Ok(Answer::Dropped(wire::Dropped { ids: choice.chosen, next, start }))
 }

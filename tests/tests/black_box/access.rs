@@ -147,6 +147,10 @@ fn a_rotated_token_keeps_its_name_and_its_old_secret_works_for_the_overlap() -> 
     let mut broker = Broker::start(POPQ)?;
     let made = popq(&broker, "token create mailer --send t --out old.toml --aws --json").json().remove(0);
     assert_eq!([made.get("rotated_at"), made.get("old_secret_until")], [Some(&Value::Null); 2]);
+    for path in ["data", "missing/new.toml"] {
+        popq(&broker, &format!("token rotate mailer --overlap 0s --out {path}")).fails(1, "cannot write");
+        assert_eq!(popq(&broker, "token list --json").json()[0]["rotated_at"], Value::Null);
+    }
     let rotated = popq(&broker, "token rotate mailer --out new.toml --aws --json").json().remove(0);
     for name in ["name", "send", "created_at", "AWS_ACCESS_KEY_ID"] {
         assert_eq!(rotated[name], made[name]);

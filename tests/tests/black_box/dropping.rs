@@ -32,6 +32,18 @@ async fn the_bad_jobs_are_dropped_for_one_group_and_stay_so_after_a_kill() -> Re
     Ok(())
 }
 
+#[tokio::test]
+async fn a_drop_that_was_counted_first_leaves_what_is_sent_meanwhile() -> Result<()> {
+    let (_broker, client) = start().await?;
+    client.send_batch("t", ["a", "b"]).await?;
+    let mut choice = client.drop_messages("t");
+    assert_eq!(choice.count_and_pin().await?, 2);
+    client.send_batch("t", [Message::new("c"), Message::new("d").delay(LONG)]).await?;
+    assert_eq!(choice.run(|_| {}).await?, 2);
+    assert_eq!(drain(&client, "t").await?, ["c"]);
+    Ok(())
+}
+
 #[test]
 fn messages_are_chosen_by_id_key_tag_or_property_and_scheduled_ones_too() -> Result<()> {
     let broker = Broker::start(POPQ)?;

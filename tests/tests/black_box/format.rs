@@ -56,6 +56,17 @@ async fn write_the_fixture() -> Result<()> {
     settle("thinned", "nack --delay 30d");
     (0..8).for_each(|_| settle("thinned", "ack"));
     broker.stats_when("thinned", |stats| stats.topic_bytes < 100).await?;
+    lines(
+        &broker,
+        "topic create jobs --retention 3650d; barrier create jobs all --then ended; send jobs answered open --barrier all;
+        send jobs bad --key bad --barrier all; barrier close jobs all; drop jobs --key bad --yes",
+    );
+    settle("jobs", "ack --result 42");
+    lines(
+        &broker,
+        "send jobs edit --key doc --debounce 3000d; schedule set jobs yearly --cron @yearly --zone Europe/Berlin tick;
+        schedule pause jobs yearly",
+    );
     // Tables from a stop, and after them a commit that only the log has.
     broker.stop()?;
     broker.restart()?;
@@ -92,6 +103,16 @@ async fn a_store_of_format_2_opens_whole_and_drains() -> Result<()> {
         field(&lines(&broker, "pop thinned --max 9; pop thinned --max 9 --group new"), "body"),
         ["waiting"; 2]
     );
+    assert_eq!(
+        lines(&broker, &format!("wait {}", field(&lines(&broker, "find jobs"), "id")[0]))[0]["result"],
+        "42"
+    );
+    assert!(lines(&broker, "send jobs edit --key doc --debounce 3000d")[0]["replaced"].is_string());
+    assert_eq!(lines(&broker, "schedule run jobs yearly; schedule list jobs")[1]["zone"], "Europe/Berlin");
+    let client = broker.client().await?;
+    assert_eq!(drain(&client, "jobs").await?, ["open", "tick"]);
+    let counts: Value = serde_json::from_str(&field(&lines(&broker, "pop ended --wait 30s"), "body")[0])?;
+    assert_eq!([&counts["acked"], &counts["dropped"]], [2, 1]);
     is_whole_and_drains(broker).await
 }
 

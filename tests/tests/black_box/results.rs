@@ -51,6 +51,7 @@ fn a_wait_says_how_each_message_has_ended_and_succeeds_only_if_all_were_acked() 
             [json!({"id": id, "group": "default", "state": state, "result": null, "error": error})]
         );
     }
+    popq_fed(&broker, "wait -", b"").fails(1, "no ids to wait for");
     let ran = popq_fed(&broker, "wait - --for 50ms --json", format!("{pending}\r\n{acked}\r\n").as_bytes());
     ran.fails(1, "1 message(s) were not acked");
     assert_eq!(field(&ran.lines(), "state"), ["acked", "pending"]);

@@ -70,7 +70,7 @@ impl Apply {
     pub async fn run(self, client: &Client, out: &mut Output) -> anyhow::Result<()> {
         let source = Source::new(&self.file);
         let items = read::items(&source.text()?).with_context(|| format!("cannot use {source}"))?;
-        let (present, mut changes, mut skipped) = (present(client, &items).await?, Vec::new(), 0);
+        let (present, mut changes, mut skipped) = (present(client, &items).await?, Vec::new(), Vec::new());
         for item in &items {
             let old = present.get(&(item.kind(), item.name()));
             let (new, skips) =
@@ -78,10 +78,10 @@ impl Apply {
             let said =
                 if skips > 0 { format!("; that skips {skips} waiting message(s)") } else { String::new() };
             changes.extend(change(old, &new).map(|change| (item, change + &said)));
-            skipped += skips;
+            skipped.extend((skips > 0).then(|| format!("{item} skip {skips} waiting message(s)")));
         }
-        if skipped > 0 && !self.dry_run && !self.yes && confirm::is_on_a_terminal() {
-            confirm::ask_meanwhile(format!("apply filters that skip {skipped} waiting message(s)")).await?;
+        if !skipped.is_empty() && !self.dry_run && !self.yes && confirm::is_watched() {
+            confirm::ask_meanwhile(format!("have {}", skipped.join(", and "))).await?;
         }
         for (item, change) in &changes {
             if !self.dry_run {
