@@ -95,7 +95,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="PopqKeysStayPaused", group="sick"}', value: 1 }
 
-- name: a group's alert outlasts a failover
+  - name: a group's alert outlasts a failover
     interval: 1m
     input_series:
       - { series: 'popq_group_dead_messages{instance="a", topic="orders", group="billing"}', values: 3x9 stale }

@@ -105,7 +105,7 @@ groups:
         annotations:
           summary: "Messages of {{ $labels.topic }}/{{ $labels.group }} have waited for paused keys for an hour."
 
-- alert: PopqJobsFail
+      - alert: PopqJobsFail
         expr: >
           sum without (instance) (rate(popq_group_failed_total[5m]))
           / sum without (instance) (rate(popq_group_popped_total[5m])) > 0.25

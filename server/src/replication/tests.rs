@@ -1,6 +1,6 @@
 //! The log and the machine, without a network.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::stream;
 use openraft::{
@@ -10,6 +10,7 @@ use openraft::{
     testing::log::{StoreBuilder, Suite},
 };
 use popq_engine::rows::{Commit, Family, Store};
+use popq_storage::DiskStore;
 use tempfile::TempDir;
 
 use super::{
@@ -23,13 +24,29 @@ use super::{
 
 struct Fresh;
 
-impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
-    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+/// Closes the store itself. Left to the log's thread, that could overlap the exit of the process, and RocksDB would abort.
+struct Closer {
+    store: Arc<DiskStore>,
+    _dir: TempDir,
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let is_last = (0..30_000).any(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            Arc::strong_count(&self.store) == 1
+        });
+        assert!(is_last || std::thread::panicking(), "the store is still in use");
+    }
+}
+
+impl StoreBuilder<Types, Log, Machine, Closer> for Fresh {
+    async fn build(&self) -> Result<(Closer, Log, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
         let store = Arc::new(folders::create(&dir.path().join("store")).unwrap());
         let log = Log::start(store.clone(), 1 << 20).unwrap();
-        let machine = Machine::new(store, Scratch::new(dir.path()).unwrap(), log.clone()).unwrap();
-        Ok((dir, log, machine))
+        let machine = Machine::new(store.clone(), Scratch::new(dir.path()).unwrap(), log.clone()).unwrap();
+        Ok((Closer { store, _dir: dir }, log, machine))
     }
 }
 
@@ -40,7 +57,7 @@ async fn passes_the_storage_suite_of_openraft() {
 
 #[tokio::test]
 async fn only_the_next_commit_of_the_last_engine_is_applied() {
-    let (_dir, _, mut machine) = Fresh.build().await.unwrap();
+    let (_closer, _, mut machine) = Fresh.build().await.unwrap();
     let commit = |load, number, key: u8| {
         let mut commit = Commit::default();
         commit.number = number;
