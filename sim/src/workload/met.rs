@@ -75,6 +75,12 @@ impl World {
 #[test]
 fn a_seed_repeats_and_a_few_meet_every_fault() {
     assert_eq!(World::new(1).run(), World::new(1).run());
-    let met: Met = (0..5).flat_map(|seed| World::new(seed).run()).collect();
+    // Which seed meets the rarest changes with any change to the engine. All of these run in `every_seed`.
+    let (mut met, mut seeds) = (Met::new(), 0..20);
+    while met.len() < 49
+        && let Some(seed) = seeds.next()
+    {
+        met.extend(World::new(seed).run());
+    }
     assert_eq!(met.len(), 49, "{met:?}");
 }
