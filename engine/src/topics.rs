@@ -173,7 +173,8 @@ impl Topics {
             if let Some(topic) = self.by_id.get_mut(&of_one[0].topic)
                 && let Err(error) = topic.barriers_mut().count(tx, of_one[0].barrier, of_one)
             {
-                tracing::error!(target: crate::log::TARGET, %error, "a barrier of topic {:?} cannot count its messages", topic.name());
+                let consequence = format!("a barrier of topic {:?} cannot count its messages", topic.name());
+                crate::log::failed_read(&error, consequence);
             }
         }
     }

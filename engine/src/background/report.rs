@@ -32,7 +32,8 @@ pub fn report<T>(
     outcome.ok()
 }
 
-/// `reason` is shown in `stats`, and `cause` only in the log.
+/// `reason` is shown in `stats`, and `cause` only in the log. An engine that has lost its store is not stuck, since
+/// the next takes over its work.
 pub fn report_stuck(
     topics: &Topics,
     tx: &mut Transaction,
@@ -41,7 +42,9 @@ pub fn report_stuck(
     reason: &str,
     cause: &dyn Display,
 ) {
-    if let Some(text) = tx.stuck.set(owner, task, reason) {
+    if !tx.rows.is_withdrawn()
+        && let Some(text) = tx.stuck.set(owner, task, reason)
+    {
         tracing::error!(target: crate::log::TARGET, %cause, "{} is stuck: {text}", name_of(topics, owner));
     }
 }

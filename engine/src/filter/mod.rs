@@ -29,8 +29,8 @@ impl std::fmt::Debug for Filter {
 
 impl Filter {
     /// Gives `None` if the filter lets everything through.
-    pub fn of(group: &GroupSettings) -> Result<Option<Self>, Refusal> {
-        Self::new(group.tags.clone(), &group.filter)
+    pub fn of(group: &GroupSettings) -> Result<Option<Box<Self>>, Refusal> {
+        Ok(Self::new(group.tags.clone(), &group.filter)?.map(Box::new))
     }
 
     /// As [`of`](Self::of), for tags and an expression that are no group's.

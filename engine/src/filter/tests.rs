@@ -1,6 +1,6 @@
 use super::{like::Pattern, *};
 
-fn filter(text: &str) -> Result<Option<Filter>, Refusal> {
+fn filter(text: &str) -> Result<Option<Box<Filter>>, Refusal> {
     Filter::of(&GroupSettings { filter: text.into(), ..Default::default() })
 }
 

@@ -55,6 +55,7 @@ impl Activity {
         }
         if self.marks.back().is_none_or(|last| now.since(last.at) >= MARK_EVERY) {
             self.marks.retain(|mark| now.since(mark.at) <= LATELY);
+            self.marks.reserve_exact(1);
             self.marks.push_back(Mark { at: now, totals: before, sent });
         }
         let settled = |of: Totals| of.acked + of.failed + of.revived;

@@ -12,7 +12,7 @@ use crate::{
 pub struct GroupConfig {
     pub settings: GroupSettings,
     /// A group without a filter takes every message.
-    pub filter: Option<Filter>,
+    pub filter: Option<Box<Filter>>,
 }
 
 impl GroupConfig {

@@ -160,7 +160,7 @@ impl Group {
             }
             choice.spend(1);
             let Some(id) = self.chosen(&chunk, offset, choice)? else { continue };
-            let message = Eligibility::of_new(&chunk, offset, self.config.filter.as_ref())?;
+            let message = Eligibility::of_new(&chunk, offset, self.config.filter.as_deref())?;
             // `show` and `wait` may have said that it has expired, and that stays so.
             if !message.has_expired(tx.now.wall_ms) {
                 found.push((offset, id, chunk.delivery_labels(offset)?.barrier, message));

@@ -15,7 +15,7 @@ impl Selector<'_> {
     /// the group's `max_age`, or with `unmatched_too` fail its filter. Says how many it looked at.
     pub fn pass_over_fronts(&mut self, unmatched_too: bool) -> Result<u32, StoreError> {
         let (mut selected, now_ms) = (Selected::up_to(u32::MAX), self.tx.now.wall_ms);
-        let filter = self.config.filter.as_ref().filter(|_| unmatched_too);
+        let filter = self.config.filter.as_deref().filter(|_| unmatched_too);
         for (partition, _) in self.queues.partitions(None) {
             while !self.has_spent(&selected)
                 && let Some(mut front) = self.front(partition)?

@@ -259,7 +259,7 @@ impl Inspection<'_> {
         partition: PartitionId,
         budget: &mut usize,
     ) -> Result<u64, StoreError> {
-        let Some(filter) = self.config.filter.as_ref().filter(|_| self.history.filter_changed()) else {
+        let Some(filter) = self.config.filter.as_deref().filter(|_| self.history.filter_changed()) else {
             return Ok(0);
         };
         let (ranges, mut count) = (self.backlog.cursors.ready_again(&tx.rows, partition, *budget)?, 0);
@@ -320,7 +320,7 @@ impl Inspection<'_> {
                 (_, attempt) => (attempt.unwrap_or(1), false),
             };
         let (message, rate) =
-            (Eligibility::of_new(chunk, place.offset, self.config.filter.as_ref())?, self.config.rate());
+            (Eligibility::of_new(chunk, place.offset, self.config.filter.as_deref())?, self.config.rate());
         let is_new = place.offset >= cursors.offset(place.partition());
         let has_expired = is_new && message.has_expired(tx.now.wall_ms);
         let of_key = match keys.wait_of(&tx.rows, name, (place, is_parked, is_new), tx.now.tick)? {

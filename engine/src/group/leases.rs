@@ -260,6 +260,10 @@ impl Leases {
             }
             self.checkpoints.remove(&id);
             tx.close_checkpoint(id);
+            if self.checkpoints.is_empty() {
+                // A map that has been emptied keeps a node, and most of a broker's many groups are idle.
+                *self = Self::new(self.group);
+            }
         } else {
             checkpoint.shrink();
         }
@@ -286,9 +290,7 @@ fn stored_acks(rows: &Rows, group: GroupId, id: CheckpointId, checkpoint: &Check
     match rows.get(&checkpoints::ack_record(id)) {
         Ok(Some(stored)) => return stored,
         Ok(None) => {}
-        Err(error) => {
-            tracing::error!(target: crate::log::TARGET, %error, "cannot read how the earlier leases of a pop ended")
-        }
+        Err(error) => crate::log::failed_read(&error, "cannot read how the earlier leases of a pop ended"),
     }
     let ended = (0..checkpoint.size()).filter(|&index| !checkpoint.holds(index));
     ended.for_each(|index| record.set(index, OutcomeCode::Unknown));

@@ -272,7 +272,7 @@ impl Group {
     }
 
     pub fn filter(&self) -> Option<&Filter> {
-        self.config.filter.as_ref()
+        self.config.filter.as_deref()
     }
 
     pub fn counts(&self) -> GroupCounts {

@@ -175,7 +175,7 @@ impl Selector<'_> {
         match selected.fault.take() {
             Some(error) if selected.selection.count() == 0 && !selected.is_cut_short => Err(error),
             Some(error) => {
-                tracing::error!(target: crate::log::TARGET, %error, "cannot read the store");
+                crate::log::failed_read(&error, "cannot read the store");
                 Ok(selected)
             }
             None => Ok(selected),
@@ -414,7 +414,7 @@ impl Selector<'_> {
         let (ready_at_ms, ttl_ms) =
             (front.ready_at_ms(place.offset), labels.ttl_ms.filter(|_| place.is_fresh));
         let message =
-            Eligibility::of(&front.chunk, place.offset, ready_at_ms, ttl_ms, self.config.filter.as_ref())?;
+            Eligibility::of(&front.chunk, place.offset, ready_at_ms, ttl_ms, self.config.filter.as_deref())?;
 
         let to_ask = key.as_ref().filter(|_| parked.is_none());
         let verdict = self.judge(front, place, message, labels.key.as_deref(), to_ask, selected.pass)?;

@@ -105,7 +105,7 @@ impl Group {
                 }) {
                     Ok(()) => redelivery = None,
                     Err(error) => {
-                        tracing::error!(target: crate::log::TARGET, %error, "cannot make a dead letter; the message is retried")
+                        crate::log::failed_read(&error, "cannot make a dead letter; the message is retried")
                     }
                 }
             }

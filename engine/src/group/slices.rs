@@ -48,7 +48,7 @@ impl Group {
         let has_dropped = self.backlog.cursors.has_dropped();
         let (mut next_ms, mut has_expired, cursors) = (None, false, &mut self.backlog.cursors);
         let drops_of = has_dropped.then_some(self.id);
-        let mut scan = Scan { queues, drops_of, filter: self.config.filter.as_ref(), budget };
+        let mut scan = Scan { queues, drops_of, filter: self.config.filter.as_deref(), budget };
         for (partition, _) in queues.partitions(None) {
             let from = cursors.offset(partition);
             if from < scan.end(partition) || cursors.tallied().contains(&partition) {

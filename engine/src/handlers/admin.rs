@@ -142,7 +142,7 @@ pub fn find_or_allow_default<'a>(topics: &'a Topics, name: &GroupName) -> Result
             Ok(Some(topic.group(&name.group)?))
         }
         None if name.group != DEFAULT_GROUP => {
-            Err(NoSuchGroup::new(&name.topic, &name.group, [].iter()).into())
+            Err(NoSuchGroup::new(&name.topic, &name.group, std::iter::empty()).into())
         }
         _ => Ok(None),
     }

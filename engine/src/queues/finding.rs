@@ -62,7 +62,8 @@ impl Queues {
     /// Counts the offsets of the partition from `offset` on that lie in gaps. Unless that is all of them or none, it
     /// reads each of those gaps.
     fn in_gaps_from(&self, rows: &Rows, partition: PartitionId, offset: u64) -> Result<u64, StoreError> {
-        let Some((start, _)) = self.partitions.get(&partition).filter(|(start, _)| offset < start.gaps.end)
+        let Some(start) =
+            self.partitions.get(&partition).map(|of| &of.start).filter(|start| offset < start.gaps.end)
         else {
             return Ok(0);
         };
@@ -147,7 +148,7 @@ impl Queues {
         let time_ms = match position {
             Position::End => return Ok(self.partitions(None).collect()),
             Position::AtMs(0) => {
-                return Ok(self.partitions.iter().map(|(&id, (start, _))| (id, start.offset)).collect());
+                return Ok(self.partitions.iter().map(|(&id, of)| (id, of.start.offset)).collect());
             }
             Position::AtMs(time_ms) => time_ms,
         };

@@ -13,10 +13,10 @@ pub use thinned::Thinned;
 use crate::{
     rows::{
         GroupId, MessageRef, OffsetRange, PartitionId, QueueId, StoreError, TopicId,
-        catalog::Partitions,
+        catalog::{Partition, Partitions},
         chunks::{self, Chunk, ChunkId},
         dead, gaps, index, key_index,
-        meta::{self, PartitionEnd, PartitionStart, Tally},
+        meta::{self, Tally},
         open_chunk::Arrival,
         settings::TopicSettings,
     },
@@ -74,8 +74,8 @@ impl Queues {
         Self {
             topic,
             last_queue: settings.queues - 1,
-            last_ready_ms: partitions.values().map(|(_, end)| end.last_ms).max().unwrap_or(0),
-            has_had_keys: partitions.values().any(|(_, end)| !end.is_keyless),
+            last_ready_ms: partitions.values().map(|of| of.end.last_ms).max().unwrap_or(0),
+            has_had_keys: partitions.values().any(|of| !of.end.is_keyless),
             settings,
             partitions,
             ids: Ids::default(),
@@ -96,7 +96,7 @@ impl Queues {
         let (first, last) = only.map_or((QueueId(0), QueueId(u16::MAX)), |queue| (queue, queue));
         let range =
             PartitionId { queue: first, priority: 0 }..=PartitionId { queue: last, priority: u8::MAX };
-        self.partitions.range(range).map(|(&partition, (_, end))| (partition, end.offset))
+        self.partitions.range(range).map(|(&partition, of)| (partition, of.end.offset))
     }
 
     pub fn partition_count(&self) -> usize {
@@ -105,17 +105,17 @@ impl Queues {
 
     /// The offsets of the messages that the partition has.
     pub fn offsets(&self, partition: PartitionId) -> Range<u64> {
-        self.partitions.get(&partition).map_or(0..0, |(start, end)| start.offset..end.offset)
+        self.partitions.get(&partition).map_or(0..0, |of| of.start.offset..of.end.offset)
     }
 
     /// No message of the partition from this offset on has a ttl.
     pub fn ttls_end(&self, partition: PartitionId) -> u64 {
-        self.partitions.get(&partition).map_or(0, |(_, end)| end.ttls_end.unwrap_or(end.offset))
+        self.partitions.get(&partition).map_or(0, |of| of.end.ttls_end.unwrap_or(of.end.offset))
     }
 
     /// Whether a message that the queues still hold may have a ttl.
     pub fn has_ttls(&self) -> bool {
-        self.partitions.values().any(|(start, end)| start.offset < end.ttls_end.unwrap_or(end.offset))
+        self.partitions.values().any(|of| of.start.offset < of.end.ttls_end.unwrap_or(of.end.offset))
     }
 
     /// Whether any of the topic's messages may ever have had a key.
@@ -134,22 +134,25 @@ impl Queues {
 
     /// How many messages the queues hold.
     pub fn messages(&self) -> u64 {
-        let held = |(start, end): &(Box<PartitionStart>, PartitionEnd)| {
+        let held = |Partition { start, end }: &Partition| {
             (end.offset - start.offset).saturating_sub(start.gaps.messages)
         };
-        self.partitions.values().map(held).sum()
+        self.partitions.values().map(Box::as_ref).map(held).sum()
     }
 
     /// How many messages have ever entered the queues.
     pub fn sent(&self) -> u64 {
-        self.partitions.values().map(|(_, end)| end.offset).sum()
+        self.partitions.values().map(|of| of.end.offset).sum()
     }
 
     /// The size of the messages, as `max_bytes` counts it.
     pub fn bytes(&self) -> u64 {
         self.partitions
             .values()
-            .map(|(start, end)| end.bytes.saturating_sub(start.bytes).saturating_sub(start.gaps.bytes))
+            .map(Box::as_ref)
+            .map(|Partition { start, end }| {
+                end.bytes.saturating_sub(start.bytes).saturating_sub(start.gaps.bytes)
+            })
             .sum()
     }
 
@@ -201,7 +204,7 @@ impl Queues {
             tx.close_chunks();
             tx.rows.put(index::clock_step(self.topic, arrival.sequence), &());
         }
-        let (_, end) = self.partitions.entry(partition).or_default();
+        let end = &mut self.partitions.entry(partition).or_default().end;
         if let Some(labels) = message.labels {
             for key in index::entries(self.topic, &self.settings, labels, arrival.sequence) {
                 tx.rows.put(key, &OffsetRange::new(partition, end.offset, 1));
@@ -233,7 +236,7 @@ impl Queues {
     /// number of rows of the index that went with it.
     pub fn trim(&mut self, tx: &mut Transaction, chunk: &Chunk) -> Result<(u64, usize), StoreError> {
         let (topic, partition) = (self.topic, chunk.id.partition);
-        let (start, _) = self.partitions.entry(partition).or_default();
+        let start = &mut self.partitions.entry(partition).or_default().start;
         let before = start.offset..chunk.offsets().start;
         let most = if before.is_empty() || before.start >= start.gaps.end { 0 } else { MOST_GAPS_IN_DAMAGE };
         let mut passed = gaps::after(&tx.rows, topic, partition, before.start, most.min(1))?;
@@ -285,7 +288,7 @@ impl Queues {
         swallowed.into_iter().for_each(|end| tx.rows.delete(gaps::gap(topic, partition, end)));
         joined.iter().for_each(|gap| tx.rows.put(gaps::gap(topic, partition, gap.end), gap));
 
-        let (start, _) = self.partitions.entry(partition).or_default();
+        let start = &mut self.partitions.entry(partition).or_default().start;
         thinned.gaps.iter().for_each(|&gap| start.gaps.add(gap));
         tx.rows.put(meta::partition_start(topic, partition), start);
         Ok((thinned.gaps.iter().map(|gap| gap.bytes).sum(), index_rows))
@@ -293,8 +296,8 @@ impl Queues {
 
     /// Stores the tally that a topic without groups keeps for a partition.
     pub fn set_tally(&mut self, tx: &mut Transaction, partition: PartitionId, tally: Option<Tally>) {
-        if let Some((start, _)) =
-            self.partitions.get_mut(&partition).filter(|(start, _)| start.tally != tally)
+        if let Some(start) =
+            self.partitions.get_mut(&partition).map(|of| &mut of.start).filter(|start| start.tally != tally)
         {
             start.tally = tally;
             tx.rows.put(meta::partition_start(self.topic, partition), start);
@@ -313,7 +316,10 @@ impl Queues {
         match self.chunk_for(tx, group, place).and_then(read) {
             Ok((id, barrier)) => tx.endings.note(group, id, barrier, event),
             Err(error) => {
-                tracing::error!(target: crate::log::TARGET, %error, "cannot read whether a message that has ended is in a barrier");
+                crate::log::failed_read(
+                    &error,
+                    "cannot read whether a message that has ended is in a barrier",
+                );
                 tx.endings.wake_all(self.topic);
             }
         }

@@ -43,8 +43,14 @@ pub struct StoredTopic {
     pub groups: BTreeMap<GroupId, Box<StoredGroup>>,
 }
 
-/// A map takes room for eleven values at a time, and most topics have one partition. So the larger half is boxed.
-pub type Partitions = BTreeMap<PartitionId, (Box<PartitionStart>, PartitionEnd)>;
+/// A map takes room for eleven values at a time, and most topics have one partition. So they are boxed, as groups and cursors are.
+pub type Partitions = BTreeMap<PartitionId, Box<Partition>>;
+
+#[derive(Default)]
+pub struct Partition {
+    pub start: PartitionStart,
+    pub end: PartitionEnd,
+}
 
 #[derive(Default)]
 pub struct StoredGroup {
@@ -96,10 +102,11 @@ impl Catalog {
         match *rest {
             [0] => topic.deferred = Some(Message::decode(value)?),
             [1, a, b, c] => {
-                topic.partitions.entry(parse_partition([a, b, c])).or_default().1 = Message::decode(value)?
+                topic.partitions.entry(parse_partition([a, b, c])).or_default().end = Message::decode(value)?
             }
             [1, a, b, c, 0] => {
-                *topic.partitions.entry(parse_partition([a, b, c])).or_default().0 = Message::decode(value)?
+                topic.partitions.entry(parse_partition([a, b, c])).or_default().start =
+                    Message::decode(value)?
             }
             [3] => topic.keys_indexed = Some(Message::decode(value)?),
             [4] => topic.schedule_count = Message::decode(value)?,
@@ -132,13 +139,13 @@ impl StoredTopic {
     fn is_possible(&self) -> bool {
         const MOST: u64 = 1 << 60;
         let DeferredCounts { scheduled, held, bytes } = self.deferred.unwrap_or_default();
-        let ends = self.partitions.values().flat_map(|(_, end)| [end.offset, end.bytes]);
+        let ends = self.partitions.values().flat_map(|of| [of.end.offset, of.end.bytes]);
         let rising = self.groups.values().flat_map(|group| group.counts.rising());
         ends.chain([scheduled, held, bytes]).chain(rising).fold(0, u64::saturating_add) < MOST
             && self
                 .partitions
                 .values()
-                .all(|(start, end)| start.offset <= end.offset && start.bytes <= end.bytes)
+                .all(|of| of.start.offset <= of.end.offset && of.start.bytes <= of.end.bytes)
     }
 }
 
@@ -185,7 +192,7 @@ fn meta_keys_round_trip_and_sort_parents_first() {
     let mut catalog = Catalog::default();
     ordered.into_iter().for_each(|(key, value)| catalog.add(&key, value.into()).unwrap());
     let (topic, commit) = (&catalog.topics[&id], catalog.state.as_ref().unwrap().commit);
-    let ((start, end), group) = (&topic.partitions[&partition], &topic.groups[&group_id]);
+    let (Partition { start, end }, group) = (&*topic.partitions[&partition], &topic.groups[&group_id]);
     assert_eq!([commit, topic.deferred.unwrap().scheduled, start.offset, end.offset], [1, 2, 3, 4]);
     assert_eq!([group.settings.invisible_ms, group.counts.acked, group.cursors[0].1.offset], [5, 6, 7]);
     assert_eq!((group.cursors[0].0, catalog.topics.len()), (partition, 2));

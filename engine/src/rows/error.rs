@@ -19,6 +19,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether nothing is wrong with the rows, and only the engine that reads them is about to be dropped.
+    pub(crate) fn is_withdrawal(&self) -> bool {
+        matches!(self, Self::Closed | Self::NotLeader)
+    }
+
     /// To a check of a stopped store, whatever cannot be read is damaged.
     pub fn into_damage(self) -> Self {
         if let Self::Failed(cause) = self { Self::Damaged(cause) } else { self }
@@ -41,7 +46,7 @@ impl From<StoreError> for Refusal {
             StoreError::NotLeader => return Self::new(Code::NotLeader, error.to_string()),
             StoreError::Failed(_) | StoreError::Damaged(_) => {}
         }
-        tracing::error!(target: crate::log::TARGET, %error, "cannot read the store");
+        crate::log::failed_read(&error, "cannot read the store");
         Self::new(Code::Storage, format!("the broker cannot read its store: {error}"))
     }
 }

@@ -1,6 +1,13 @@
 //! The rows as the engine sees them: the store, under the commits that are not yet confirmed.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use prost::Message;
@@ -20,6 +27,7 @@ pub struct Rows {
     open: Commit,
     /// How many rows of each [`RowQueue`](super::RowQueue) are kept in memory.
     pub(super) queue_rows: usize,
+    is_withdrawn: AtomicBool,
 }
 
 /// Typed rows.
@@ -34,7 +42,16 @@ impl Rows {
     }
 
     pub fn with_queue_rows(store: Arc<dyn Store>, queue_rows: usize) -> Self {
-        Self { store, syncing: None, open: Commit::default(), queue_rows }
+        Self { store, syncing: None, open: Commit::default(), queue_rows, is_withdrawn: false.into() }
+    }
+
+    /// Whether a read has found that the store is closed, or that this node no longer leads.
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.is_withdrawn.load(Relaxed)
+    }
+
+    fn note_failure(&self, error: &StoreError) {
+        self.is_withdrawn.fetch_or(error.is_withdrawal(), Relaxed);
     }
 
     pub fn put<T: Message>(&mut self, key: Key<T>, row: &T) {
@@ -101,7 +118,7 @@ impl Rows {
     pub fn get_raw(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         match self.unconfirmed().rev().find_map(|commit| commit.changes(family).get(key)) {
             Some(value) => Ok(value),
-            None => self.store.get(family, key),
+            None => self.store.get(family, key).inspect_err(|error| self.note_failure(error)),
         }
     }
 
@@ -115,7 +132,8 @@ impl Rows {
         let mut found = Vec::new();
         while found.len() < limit && start < end {
             let mut part = start..end.clone();
-            let stored = self.store.scan(family, &part, limit)?;
+            let stored =
+                self.store.scan(family, &part, limit).inspect_err(|error| self.note_failure(error))?;
             // Past a full page the store has more to say, so the overlay must wait too.
             if let Some((last, _)) = stored.get(limit - 1) {
                 part.end = after(last);

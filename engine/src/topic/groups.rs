@@ -14,9 +14,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Groups {
-    /// Boxed, since a map takes room for eleven values at a time, and most topics have one group.
-    by_id: BTreeMap<GroupId, Box<Group>>,
-    ids: BTreeMap<String, GroupId>,
+    by_number: BTreeMap<u64, Box<Group>>,
+    numbers: BTreeMap<Box<str>, u64>,
     /// The groups that have waiting pops, which a send may have to wake.
     awaited: BTreeSet<GroupId>,
 }
@@ -26,10 +25,10 @@ pub struct NoSuchGroup(pub String);
 
 impl NoSuchGroup {
     /// The text lists the groups that there are, since the name is most likely mistyped.
-    pub fn new<'a>(topic: &str, name: &str, groups: impl ExactSizeIterator<Item = &'a String>) -> Self {
+    pub fn new<'a>(topic: &str, name: &str, groups: impl ExactSizeIterator<Item = &'a str>) -> Self {
         const LISTED: usize = 20;
         let count = groups.len();
-        let names = Vec::from_iter(groups.take(LISTED).map(String::as_str)).join(", ");
+        let names = Vec::from_iter(groups.take(LISTED)).join(", ");
         let there = match count {
             0 => "it has no groups".to_owned(),
             1..=LISTED => format!("its groups are: {names}"),
@@ -41,19 +40,23 @@ impl NoSuchGroup {
 
 impl Groups {
     pub fn count(&self) -> usize {
-        self.by_id.len()
+        self.by_number.len()
     }
 
     pub fn get(&self, id: GroupId) -> Option<&Group> {
-        self.by_id.get(&id).map(Box::as_ref)
+        self.numbered(id.number)
+    }
+
+    fn numbered(&self, number: u64) -> Option<&Group> {
+        self.by_number.get(&number).map(Box::as_ref)
     }
 
     pub fn find(&self, name: &str) -> Option<&Group> {
-        self.get(*self.ids.get(name)?)
+        self.numbered(*self.numbers.get(name)?)
     }
 
     pub(super) fn named(&self, topic: &str, name: &str) -> Result<&Group, NoSuchGroup> {
-        self.find(name).ok_or_else(|| NoSuchGroup::new(topic, name, self.ids.keys()))
+        self.find(name).ok_or_else(|| NoSuchGroup::new(topic, name, self.numbers.keys().map(Box::as_ref)))
     }
 
     /// The groups in order of name.
@@ -63,30 +66,30 @@ impl Groups {
 
     /// The groups whose names come after `name`, in order.
     pub fn after(&self, name: &str) -> impl Iterator<Item = &Group> + use<'_> {
-        let ids = self.ids.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
-        ids.filter_map(|(_, &id)| self.get(id))
+        let numbers = self.numbers.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        numbers.filter_map(|(_, &number)| self.numbered(number))
     }
 
     pub(super) fn insert(&mut self, tx: &mut Transaction, group: Group) -> &mut Group {
         tx.changes.note(group.id());
-        self.ids.insert(group.settings().name.clone(), group.id());
-        self.by_id.entry(group.id()).or_insert(Box::new(group))
+        self.numbers.insert(group.settings().name.as_str().into(), group.id().number);
+        self.by_number.entry(group.id().number).or_insert(Box::new(group))
     }
 
     pub(super) fn remove(&mut self, id: GroupId) -> Option<Group> {
         self.awaited.remove(&id);
-        self.by_id
-            .remove(&id)
+        self.by_number
+            .remove(&id.number)
             .map(|group| *group)
-            .inspect(|group| _ = self.ids.remove(&group.settings().name))
+            .inspect(|group| _ = self.numbers.remove(&*group.settings().name))
     }
 
     pub(super) fn into_all(self) -> impl Iterator<Item = Group> {
-        self.by_id.into_values().map(|group| *group)
+        self.by_number.into_values().map(|group| *group)
     }
 
     pub(super) fn edit(&mut self, tx: &mut Transaction, id: GroupId) -> Option<&mut Group> {
-        self.by_id.get_mut(&id).map(Box::as_mut).inspect(|_| tx.changes.note(id))
+        self.by_number.get_mut(&id.number).map(Box::as_mut).inspect(|_| tx.changes.note(id))
     }
 
     pub(super) fn edit_named(
@@ -95,10 +98,10 @@ impl Groups {
         topic: &str,
         name: &str,
     ) -> Result<&mut Group, NoSuchGroup> {
-        let group = self.ids.get(name).and_then(|id| self.by_id.get_mut(id)).map(Box::as_mut);
+        let group = self.numbers.get(name).and_then(|number| self.by_number.get_mut(number)).map(Box::as_mut);
         group
             .inspect(|group| tx.changes.note(group.id()))
-            .ok_or_else(|| NoSuchGroup::new(topic, name, self.ids.keys()))
+            .ok_or_else(|| NoSuchGroup::new(topic, name, self.numbers.keys().map(Box::as_ref)))
     }
 
     pub(super) fn wake(&mut self, queues: &Queues, tx: &mut Transaction, id: GroupId) {
@@ -106,18 +109,20 @@ impl Groups {
             group.note_activity(queues, tx);
             group.wake_waiters(queues, tx)
         };
-        match self.by_id.get_mut(&id).map(Box::as_mut).is_some_and(end_round) {
+        match self.by_number.get_mut(&id.number).map(Box::as_mut).is_some_and(end_round) {
             true => self.awaited.insert(id),
             false => self.awaited.remove(&id),
         };
     }
 
     pub(super) fn wake_awaited(&mut self, queues: &Queues, tx: &mut Transaction) {
-        self.awaited.retain(|id| self.by_id.get_mut(id).is_some_and(|group| group.wake_waiters(queues, tx)));
+        self.awaited.retain(|id| {
+            self.by_number.get_mut(&id.number).is_some_and(|group| group.wake_waiters(queues, tx))
+        });
     }
 
     pub(super) fn save(&mut self, rows: &mut Rows, id: GroupId) {
-        self.by_id.get_mut(&id).into_iter().for_each(|group| group.save(rows));
+        self.by_number.get_mut(&id.number).into_iter().for_each(|group| group.save(rows));
     }
 
     /// Gives for each partition the first message that some group has not finished, and that group.
@@ -131,13 +136,13 @@ impl Groups {
         let mut need = |partition, by: (u64, GroupId)| {
             needed.entry(partition).and_modify(|first| *first = by.min(*first)).or_insert(by);
         };
-        for (&id, group) in &self.by_id {
+        for group in self.by_number.values() {
             for partition in group.begun_partitions() {
-                need(partition, (group.first_unfinished(rows, partition)?, id));
+                need(partition, (group.first_unfinished(rows, partition)?, group.id()));
             }
         }
         let lacks_cursors = |group: &&Group| group.begun_partitions().len() < queues.partition_count();
-        let lacking = Vec::from_iter(self.by_id.values().map(Box::as_ref).filter(lacks_cursors));
+        let lacking = Vec::from_iter(self.by_number.values().map(Box::as_ref).filter(lacks_cursors));
         for (partition, _) in queues.partitions(None) {
             if let Some(group) = lacking.iter().find(|group| !group.has_begun(partition)) {
                 need(partition, (0, group.id()));

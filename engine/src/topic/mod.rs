@@ -92,9 +92,9 @@ impl Topic {
 
     /// Gives the topic with no group.
     fn with(tx: &mut Transaction, id: TopicId, stored: StoredTopic) -> Self {
-        let tallies = stored.partitions.iter().filter(|(_, (start, _))| start.tally.is_some());
+        let tallies = stored.partitions.iter().filter(|(_, of)| of.start.tally.is_some());
         let look_aheads =
-            tallies.map(|(&partition, (start, _))| (partition, LookAhead::restore(start.tally))).collect();
+            tallies.map(|(&partition, of)| (partition, LookAhead::restore(of.start.tally))).collect();
         let queues = Queues::new(id, stored.settings, stored.partitions);
         Self {
             deferred: Deferred::restore(tx, id, stored.deferred),

@@ -72,8 +72,9 @@ impl Copy<'_> {
     }
 
     fn partitions(&mut self, id: TopicId, topic: &StoredTopic) -> Result<(), StoreError> {
-        for (&partition, (start, end)) in &topic.partitions {
-            self.to.put(meta::partition_start(id, partition), start.as_ref());
+        for (&partition, of) in &topic.partitions {
+            let (start, end) = (&of.start, &of.end);
+            self.to.put(meta::partition_start(id, partition), start);
             self.to.put(meta::partition_end(id, partition), end);
             self.readable(gaps::ending_in(id, partition, start.offset..end.offset).into_raw())?;
             let mut from = start.offset;
@@ -160,7 +161,8 @@ impl Copy<'_> {
                 meta::group_counts(id),
                 &GroupCounts { acked, revived, skipped, expired, dropped, damaged, ..Default::default() },
             );
-            for (&partition, (start, _)) in &topic.partitions {
+            for (&partition, of) in &topic.partitions {
+                let start = &of.start;
                 self.to.put(
                     meta::cursor(id, partition),
                     &CursorRow { offset: start.offset, in_gaps: start.gaps.messages, ..Default::default() },

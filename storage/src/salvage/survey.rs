@@ -60,8 +60,8 @@ impl Survey {
             topics.into_iter().map(|(id, topic)| (topic.settings.name.clone(), (id, topic))),
         );
         for (id, mut topic) in by_name.into_values() {
-            for (&partition, (start, end)) in &mut topic.partitions {
-                survey.check_partition(id, &topic.settings.name, partition, start, end)?;
+            for (&partition, of) in &mut topic.partitions {
+                survey.check_partition(id, &topic.settings.name, partition, &mut of.start, &mut of.end)?;
             }
             survey.check_deferred_and_copies(id, &topic)?;
             survey.catalog.topics.insert(id, topic);

@@ -1,7 +1,7 @@
 //! RocksDB's options.
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, Env, Options,
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, DBCompressionType, Options,
 };
 
 use popq_engine::rows::{Family, StoreError};
@@ -57,13 +57,10 @@ impl Tuning {
         let options = Options::default().get_options_from_string("avoid_flush_during_shutdown=true");
         let mut options = options.map_err(|error| StoreError::Failed(error.into_string()))?;
         options.set_atomic_flush(true);
-        // A quarter of the jobs, and at least one, are flushes.
+        // A quarter of the jobs, and at least one, are flushes. Compactions keep the usual priority: commits wait for
+        // them in the end, and at a lower one a busy machine gives them no time.
         options
             .set_max_background_jobs((self.compaction_threads + (self.compaction_threads / 3).max(1)) as i32);
-        // Compactions yield to commits and pops.
-        if let Ok(mut threads) = Env::new() {
-            threads.lower_thread_pool_cpu_priority();
-        }
         options.set_max_open_files(512);
         options.set_keep_log_file_num(4);
         options.set_max_log_file_size(self.memtables_bytes / 64);

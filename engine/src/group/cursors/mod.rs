@@ -22,7 +22,6 @@ use crate::rows::{
 
 pub struct Cursors {
     group: GroupId,
-    /// Boxed, since a map takes room for eleven values at a time.
     by_partition: BTreeMap<PartitionId, Box<Cursor>>,
     unsaved: BTreeSet<PartitionId>,
     /// The partitions whose last seek has rows left to count.
