@@ -26,7 +26,7 @@ impl World {
         });
     }
 
-    fn audit_barriers(&mut self) {
+    pub(super) fn audit_fired(&mut self) {
         for message in self.broker.take_all("done") {
             let BarrierCounts { acked, dead, dropped, .. } =
                 self.model.fire(&message.properties["popq.barrier"]);
@@ -36,6 +36,10 @@ impl World {
             }
             self.met.insert("a barrier fires");
         }
+    }
+
+    fn audit_barriers(&mut self) {
+        self.audit_fired();
         for (name, barrier) in &self.model.barriers {
             let (shown, wanted) =
                 (self.broker.barrier(name, SHOW), barrier.fired.unwrap_or_else(|| self.model.counts(name)));

@@ -316,6 +316,8 @@ impl World {
         let request =
             wire::Dead { group: Some(GROUPS[group].into()), max: 2, ..dead(wire::DeadAction::Redrive) };
         let Ok(Answer::DeadPage(page)) = self.call(Call::Dead(request)) else { panic!() };
+        // A start before the repeat can expire a barrier's last message. Then it has fired with these letters dead.
+        self.audit_fired();
         for letter in page.letters {
             let job = self.model.jobs.get_mut(&letter.id).unwrap();
             assert_eq!(std::mem::replace(&mut job.states[group], State::Waiting), State::Ended(Ending::Dead));
@@ -407,4 +409,9 @@ fn every_seed_keeps_every_promise_about_jobs() {
 fn the_first_seeds_meet_every_race() {
     let met = Met::from_iter((0..10).flat_map(run));
     assert_eq!(met.len(), 14, "{met:#?}");
+}
+
+#[test]
+fn a_barrier_may_fire_between_a_lost_redrive_and_its_repeat() {
+    run(12_626);
 }

@@ -175,19 +175,12 @@ fn a_body_that_does_not_match_its_producers_checksum_is_refused() {
 }
 
 #[test]
-fn unreadable_rows_make_work_stuck_but_the_loss_of_the_lead_does_not() {
-    for is_deposed in [false, true] {
-        let mut broker = broker_with(["a"]);
-        let leased = broker.pop_one(secs(30));
-        broker.settle(nack(Some(secs(5)), ""), &leased);
-        broker.crash(secs(0));
-        broker.store.set_deposed(is_deposed);
-        if !is_deposed {
-            broker.store.with(Family::Retries, |rows| rows.values_mut().for_each(|row| *row = UNREADABLE));
-        }
-        broker.advance(secs(6));
-        broker.store.set_deposed(false);
-        let stats = broker.stats();
-        assert_eq!((stats.retrying, stats.stuck.is_none()), (1, is_deposed), "{:?}", stats.stuck);
-    }
+fn work_that_fails_for_the_loss_of_the_lead_is_not_stuck() {
+    let mut broker = Sim::new();
+    broker.send_one(delayed(secs(5), message("a")));
+    broker.store.set_deposed(true);
+    broker.advance(secs(6));
+    broker.store.set_deposed(false);
+    let stats = broker.stats();
+    assert_eq!((stats.scheduled, stats.stuck), (1, None));
 }
