@@ -195,8 +195,12 @@ fn serve_command(binary: &Path, listen: &str) -> Command {
 
 fn serve(mut command: Command, dir: &Path) -> anyhow::Result<(Process, String, String)> {
     let mut process = Process::spawn(command.current_dir(dir).stdin(Stdio::null()).stdout(Stdio::piped()))?;
-    let mut line = String::new();
-    BufReader::new(process.0.stdout.as_mut().context("no output")?).read_line(&mut line)?;
+    let (mut output, (tell, told)) =
+        (process.0.stdout.take().context("no output")?, std::sync::mpsc::channel());
+    std::thread::spawn(move || tell.send((BufReader::new(&mut output).lines().next(), output)));
+    let (line, output) = told.recv_timeout(crate::waiting::PATIENCE).context("the broker's start hangs")?;
+    process.0.stdout = Some(output);
+    let line = line.context("the broker did not start")??;
     let ready: Value = serde_json::from_str(&line).context("the broker did not start")?;
     let addr = |name: &str| ready[name].as_str().map(str::to_owned).context("the broker named no address");
     Ok((process, addr("listen")?, addr("http")?))

@@ -88,10 +88,8 @@ impl Cluster {
         }
         if shape.forms_itself {
             let replicas = shape.replicas.map(|count| format!("replicas = {count}")).unwrap_or_default();
-            let (peers, shards, secret) = (&cluster.addrs, shape.shards, rand::random::<u128>());
-            cluster.settings += &format!(
-                "\npeers = {peers:?}\ncluster_secret = '{secret:032x}'\nshards = {shards}\n{replicas}"
-            );
+            let (shards, secret) = (shape.shards, rand::random::<u128>());
+            cluster.settings += &format!("\ncluster_secret = '{secret:032x}'\nshards = {shards}\n{replicas}");
         } else {
             let mut init = cluster.popq();
             init.args(["cluster", "init", "--dir", "."]).args(&cluster.addrs);
@@ -130,9 +128,11 @@ impl Cluster {
     /// Starts a node on `folder`, or without data if the cluster forms itself.
     fn serve(&self, place: usize, folder: &str, listen: &str) -> anyhow::Result<Broker> {
         if self.shape.forms_itself {
+            // The first nodes may all have been removed since.
+            let peers = &self.addrs[..self.addrs.len().min(self.shape.nodes)];
             return Broker::prepared(
                 &self.binary,
-                &format!("{}\nadvertise = '{}'", self.settings, self.addrs[place]),
+                &format!("{}\npeers = {peers:?}\nadvertise = '{}'", self.settings, self.addrs[place]),
                 listen,
                 |_| Ok(()),
             );

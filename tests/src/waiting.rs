@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-/// Waits until `check` gives something. The limit is there to end a hang, not to time anything.
+/// It is there to end a hang, not to time anything.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Waits until `check` gives something.
 pub async fn eventually<T>(
     what: &str,
     mut check: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
 ) -> anyhow::Result<T> {
-    let give_up = Instant::now() + Duration::from_secs(180);
+    let give_up = Instant::now() + PATIENCE;
     loop {
         if let Some(found) = check().await? {
             return Ok(found);
