@@ -174,7 +174,7 @@ impl Topics {
                 && let Err(error) = topic.barriers_mut().count(tx, of_one[0].barrier, of_one)
             {
                 let consequence = format!("a barrier of topic {:?} cannot count its messages", topic.name());
-                crate::log::failed_read(&error, consequence);
+                error.log(consequence);
             }
         }
     }

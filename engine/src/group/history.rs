@@ -185,7 +185,7 @@ impl History {
         let row = match rows.get(&key) {
             Ok(row) => row,
             Err(error) => {
-                return crate::log::failed_read(&error, "cannot note what a group has passed over");
+                return error.log("cannot note what a group has passed over");
             }
         };
         let Some(mut row) = row.or_else(|| skips.first().map(|_| Skips::default())) else { return };

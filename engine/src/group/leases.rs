@@ -290,7 +290,7 @@ fn stored_acks(rows: &Rows, group: GroupId, id: CheckpointId, checkpoint: &Check
     match rows.get(&checkpoints::ack_record(id)) {
         Ok(Some(stored)) => return stored,
         Ok(None) => {}
-        Err(error) => crate::log::failed_read(&error, "cannot read how the earlier leases of a pop ended"),
+        Err(error) => error.log("cannot read how the earlier leases of a pop ended"),
     }
     let ended = (0..checkpoint.size()).filter(|&index| !checkpoint.holds(index));
     ended.for_each(|index| record.set(index, OutcomeCode::Unknown));

@@ -175,7 +175,7 @@ impl Selector<'_> {
         match selected.fault.take() {
             Some(error) if selected.selection.count() == 0 && !selected.is_cut_short => Err(error),
             Some(error) => {
-                crate::log::failed_read(&error, "cannot read the store");
+                error.log("cannot read the store");
                 Ok(selected)
             }
             None => Ok(selected),

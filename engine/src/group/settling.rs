@@ -104,9 +104,7 @@ impl Group {
                     self.dead.add(tx, &chunk, place, dying.error, self.history.has_sought())
                 }) {
                     Ok(()) => redelivery = None,
-                    Err(error) => {
-                        crate::log::failed_read(&error, "cannot make a dead letter; the message is retried")
-                    }
+                    Err(error) => error.log("cannot make a dead letter; the message is retried"),
                 }
             }
             Some(_) => {}

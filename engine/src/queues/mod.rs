@@ -316,10 +316,7 @@ impl Queues {
         match self.chunk_for(tx, group, place).and_then(read) {
             Ok((id, barrier)) => tx.endings.note(group, id, barrier, event),
             Err(error) => {
-                crate::log::failed_read(
-                    &error,
-                    "cannot read whether a message that has ended is in a barrier",
-                );
+                error.log("cannot read whether a message that has ended is in a barrier");
                 tx.endings.wake_all(self.topic);
             }
         }

@@ -24,6 +24,13 @@ impl StoreError {
         matches!(self, Self::Closed | Self::NotLeader)
     }
 
+    /// Says what the failed read has prevented. The server itself logs why it has withdrawn a store.
+    pub(crate) fn log(&self, consequence: impl Display) {
+        if !self.is_withdrawal() {
+            tracing::error!(target: crate::log::TARGET, error = %self, "{consequence}");
+        }
+    }
+
     /// To a check of a stopped store, whatever cannot be read is damaged.
     pub fn into_damage(self) -> Self {
         if let Self::Failed(cause) = self { Self::Damaged(cause) } else { self }
@@ -46,7 +53,7 @@ impl From<StoreError> for Refusal {
             StoreError::NotLeader => return Self::new(Code::NotLeader, error.to_string()),
             StoreError::Failed(_) | StoreError::Damaged(_) => {}
         }
-        crate::log::failed_read(&error, "cannot read the store");
+        error.log("cannot read the store");
         Self::new(Code::Storage, format!("the broker cannot read its store: {error}"))
     }
 }
