@@ -2,6 +2,7 @@
 //! ack a batch at a time.
 
 use std::{
+    net::{Ipv4Addr, TcpStream},
     process::{Command, Stdio},
     sync::Arc,
 };
@@ -58,7 +59,9 @@ impl Nodes {
         let mut nodes = Self::none()?;
         for number in 0..count {
             nodes.add(number)?;
-            eventually("RabbitMQ is up", async || Ok(nodes.connection(number).await.ok())).await?;
+            // Not through `lapin`, which now and then never reports that it was refused.
+            let addr = (Ipv4Addr::LOCALHOST, nodes.ports[number]);
+            eventually("RabbitMQ is up", async || Ok(TcpStream::connect(addr).ok())).await?;
         }
         nodes.declare().await?;
         if count > 1 {
