@@ -50,7 +50,7 @@ pub struct Checkpoint {
     width: u64,
     /// Whether each partition's entries are in order of offset, as they are unless some were redriven.
     is_in_order: bool,
-    /// Whether a receipt of the pop has come back, which shows that its bodies have been read.
+    /// Whether a receipt has come back since the pop or its last repeat, which shows that its bodies have been read.
     is_delivered: bool,
 }
 
@@ -110,6 +110,10 @@ impl Checkpoint {
 
     pub fn is_delivered(&self) -> bool {
         self.is_delivered
+    }
+
+    pub fn note_repeat(&mut self) {
+        self.is_delivered = false;
     }
 
     pub fn size(&self) -> u16 {

@@ -175,6 +175,13 @@ impl Leases {
         }
     }
 
+    /// Notes that the pop is repeated, so that its bodies will be read again.
+    pub fn note_repeat(&mut self, id: CheckpointId) {
+        if let Some(checkpoint) = self.checkpoints.get_mut(&id) {
+            checkpoint.note_repeat();
+        }
+    }
+
     /// Notes that the message of a lease is dropped, which it was not before.
     pub fn mark_dropped(&mut self, LeaseId { checkpoint: id, index }: LeaseId) {
         if self

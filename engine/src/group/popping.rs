@@ -100,12 +100,14 @@ impl Group {
     }
 
     /// Gives the messages of a checkpoint that are still leased, and the earliest of their deadlines.
-    pub fn still_leased(
-        &self,
+    /// Their chunks stay as they are until they have been read.
+    pub fn repeat_pop(
+        &mut self,
         queues: &Queues,
         tx: &mut Transaction,
         checkpoint: CheckpointId,
     ) -> Result<Option<(Selection, Tick)>, StoreError> {
+        self.leases.note_repeat(checkpoint);
         let mut selection = Selection::default();
         let live = || self.leases.of_checkpoint(checkpoint).filter(|lease| !lease.range.is_dropped);
         for lease in live() {

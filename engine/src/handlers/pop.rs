@@ -54,19 +54,18 @@ pub fn pop(
 /// Answers a pop whose reply was lost, with those of its leases that are still held.
 /// `end_of` says when a lease of that pop with a given deadline is revived.
 pub fn repeat(
-    topics: &Topics,
+    topics: &mut Topics,
     tx: &mut Transaction,
     pop: &Pop,
     first: wire::Popped,
     end_of: impl FnOnce(CheckpointId, Tick) -> Tick,
 ) -> Result<Response, Refusal> {
     let id = CheckpointId(first.fence);
-    let owner = tx.checkpoints.group_of(id).and_then(|group| topics.group(group));
+    let owner = tx.checkpoints.group_of(id).and_then(|group| topics.edit_group(tx, group));
     // What is left of a run must not overtake a message of it that has come back.
     let is_broken = pop.terms.key_runs && has_any_come_back(tx, id, pop.terms.max)?;
-    let held = owner
-        .filter(|_| !is_broken)
-        .map_or(Ok(None), |(topic, group)| group.still_leased(topic.queues(), tx, id));
+    let held =
+        owner.filter(|_| !is_broken).map_or(Ok(None), |(queues, group)| group.repeat_pop(queues, tx, id));
     Ok(match held.map_err(StoreError::maybe_applied)? {
         Some((selection, deadline)) => {
             let safe_for = end_of(id, deadline).since(tx.now.tick);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use popq_engine::rows::Space;
+use popq_engine::rows::{RequestId, Space};
 use popq_storage::{MemoryStore, Survey};
 
 use super::*;
@@ -240,4 +240,31 @@ fn a_damaged_gap_costs_no_other_gap() {
     broker.call(seek("t", "default", Some(0)));
     assert_eq!(numbers(broker.drain()), [0, 15, 59, 99]);
     assert_eq!((broker.stats().damaged, broker.stats().ready), (14, 0));
+}
+
+#[test]
+fn a_repeated_pop_gets_its_leases_though_a_sweep_is_due_before_they_are_read() {
+    let mut broker = broker_set(wire::TopicSettings { retention_ms: Some(8000), ..Default::default() });
+    broker.send((0..10).map(body));
+    let call = Call::Pop(pop(10, secs(600)));
+    let batch = popped(broker.request(1, call.clone())).rows();
+    broker.call(settle(ACK, receipts(&batch[1..])));
+    // No bodies are cached after this, and the acked messages are about to pass their retention.
+    broker.crash(secs(6));
+    broker.advance(ms(100));
+
+    // The repeat waits behind a slow sync, and the sweep joins its commit.
+    broker.submit(create_topic("other", 1), None);
+    broker.step();
+    let repeat = broker.submit(call, Some(RequestId { number: 1, turn: 0 }));
+    for _ in 0..10 {
+        broker.step();
+        broker.uptime += ms(500);
+    }
+    assert_eq!(popped(broker.reply_to(repeat).unwrap().unwrap()).rows(), batch[..1]);
+
+    // The next receipt shows that the bodies have been read.
+    broker.settle(extend(secs(600)), &batch[0]);
+    broker.advance(secs(10));
+    assert_eq!(broker.stats().topic_bytes, 108);
 }
