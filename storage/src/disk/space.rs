@@ -39,8 +39,8 @@ impl DiskStore {
         })?;
         let room_bytes = disk.free.saturating_sub(reserve + working);
 
-        let (ballast, ballast_bytes) = (self.path.join(BALLAST), (disk.total / 16).min(32 * MIB));
-        if disk.free < ballast_bytes {
+        let (ballast, ballast_bytes) = (self.path.join(BALLAST), disk.ballast_bytes());
+        if self.shortage.lock().needs_ballast(&disk, Instant::now()) {
             drop_ballast(&self.path);
         } else if room_bytes > 2 * ballast_bytes
             && let Ok(file) = File::create_new(ballast)

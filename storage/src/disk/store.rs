@@ -18,7 +18,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use super::{
     cleaning::{self, Cleaner, Need},
     opened::{LoggedCommit, Opened},
-    volume::{self, Disk},
+    volume::{self, Disk, Shortage},
 };
 use crate::{
     activity::Activity,
@@ -45,6 +45,7 @@ pub struct DiskStore {
     faults: Mutex<(Arc<Confirmed>, Arc<AtomicBool>)>,
     /// How much the disk needed room when it was last measured.
     pub(super) need: Mutex<Need>,
+    pub(super) shortage: Mutex<Shortage>,
     /// The room that cleaning expects to give back soon.
     pub(super) gainable_bytes: AtomicU64,
     /// The size of the deleted bodies that the present round of cleaning is looking for.
@@ -88,6 +89,7 @@ impl DiskStore {
             faults: (opened.confirmed.clone(), opened.cannot_flush.clone()).into(),
             opened: Some(opened).into(),
             need: Mutex::default(),
+            shortage: Mutex::default(),
             gainable_bytes: 0.into(),
             counting_bytes: 0.into(),
             writes: Activity::default(),
