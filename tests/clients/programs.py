@@ -16,6 +16,7 @@ import threading
 import time
 
 import popq
+import popq.aio
 
 client = popq.connect()
 
@@ -153,6 +154,36 @@ def workers_in_threads():
     other.join()
     assert signal.getsignal(signal.SIGTERM) is own
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def signal_in_another_thread():
+    """The kernel may give a signal to any thread, and then interrupts no call of the main one."""
+
+    def take_signal():
+        sys.stdin.readline()
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+    async def work():
+        async with await popq.aio.connect() as connection:
+            await connection.work("jobs", print)
+
+    in_background(take_signal)
+    asyncio.run(work())
+
+
+def signal_within_a_signal():
+    """Python runs the handler of a second signal in the middle of that of the first."""
+    orders = []
+
+    class Worker:
+        def call(self, order, _):
+            orders.append(order)
+            if len(orders) == 1:
+                signal.raise_signal(signal.SIGINT)
+
+    with popq._signals.draining(Worker()):
+        signal.raise_signal(signal.SIGTERM)
+    print(*orders)
 
 
 globals()[sys.argv[1]]()

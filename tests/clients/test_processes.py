@@ -96,3 +96,14 @@ def test_one_signal_drains_the_workers_of_all_threads(popq_client, counts):
         eventually(lambda: counts().waiting and counts("other").waiting)
         process.terminate()
         assert end_of(process) == (0, "own handler\n", "")
+
+
+def test_a_signal_to_another_thread_drains_a_worker_on_asyncio(counts):
+    with running("signal_in_another_thread") as process:
+        eventually(lambda: counts().waiting)
+        assert end_of(process) == (0, "", "")
+
+
+def test_a_second_signal_counts_while_the_first_is_being_handled():
+    with running("signal_within_a_signal") as process:
+        assert end_of(process) == (0, "drain hurry\n", "")

@@ -1,5 +1,6 @@
 """SIGTERM and Ctrl-C while workers run: the first drains them all, and a second ends their grace."""
 
+import itertools
 import os
 import signal
 import threading
@@ -10,8 +11,8 @@ from typing import Any
 
 from popq._native import Handle
 
-# Each worker, with what the next signal tells it.
-_workers: dict[Handle, str] = {}
+# Each worker, with what the next signals tell it. One handler can interrupt another, but not within `next`.
+_workers: dict[Handle, Iterator[str]] = {}
 _in_main_thread: set[Handle] = set()
 _replaced: dict[int, Any] = {}
 
@@ -19,7 +20,7 @@ _replaced: dict[int, Any] = {}
 @contextmanager
 def draining(worker: Handle) -> Iterator[None]:
     """Python lets only the main thread take signals, so a worker in another needs one that runs there."""
-    _workers[worker] = "drain"
+    _workers[worker] = itertools.chain(["drain"], itertools.repeat("hurry"))
     try:
         if threading.current_thread() is threading.main_thread():
             _in_main_thread.add(worker)
@@ -48,10 +49,8 @@ def _restore() -> None:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    for worker, order in _workers.copy().items():
-        worker.call(order, {})
-        if worker in _workers:
-            _workers[worker] = "hurry"
+    for worker, orders in _workers.copy().items():
+        worker.call(next(orders), {})
     # The program's own handler still runs. Those of Python and of asyncio.run would cut the drain short.
     replaced = _replaced.get(number)
     is_of_asyncio = getattr(getattr(replaced, "func", None), "__module__", None) == "asyncio.runners"

@@ -62,6 +62,12 @@ class _Bell:
 _bells: WeakKeyDictionary[asyncio.AbstractEventLoop, _Bell] = WeakKeyDictionary()
 
 
+async def let_signals_in() -> None:
+    """Keeps waking the event loop, which a signal does not if the kernel gives it to another thread."""
+    while True:
+        await asyncio.sleep(_SLICE_MS / 1000)
+
+
 async def wait_async(handle: Handle, method: str, arguments: Mapping[str, object]) -> Any:
     loop = asyncio.get_running_loop()
     bell = _bells.get(loop) or _bells.setdefault(loop, _Bell(loop))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from popq._handlers import Handlers, Method
 from popq._native import Handle
 from popq._signals import draining
-from popq._waiting import wait, wait_async
+from popq._waiting import let_signals_in, wait, wait_async
 
 log = logging.getLogger("popq")
 
@@ -63,6 +63,8 @@ class Worker:
 
         self._handlers.use_running_loop()
         with self._start() as clean_up:
+            if self._heeds_signals:
+                clean_up.callback(asyncio.create_task(let_signals_in()).cancel)
             if stop:
                 clean_up.callback(asyncio.create_task(heed_stop(stop)).cancel)
             try:
